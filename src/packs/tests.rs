@@ -1,0 +1,59 @@
+use super::*;
+
+fn packs(folder: &std::path::Path, volume: u128) -> Packs {
+    let root = DataUrl::Directory(folder.into()).open().unwrap();
+    root.write_marker("a test").unwrap();
+    Packs::new(root, VolumeId(volume), Compression::Zstd)
+}
+
+fn write(packs: &Packs, contents: &[&[u8]]) -> Vec<Frame> {
+    let mut writer = packs.create(PackId(7)).unwrap();
+    let frames =
+        contents.iter().zip(1..).map(|(content, ino)| writer.add(content, Owner { ino, span: 3 }).unwrap()).collect();
+    writer.finish().unwrap();
+    frames
+}
+
+#[test]
+fn text_is_compressed_and_noise_is_kept_raw() {
+    let folder = tempfile::tempdir().unwrap();
+    let packs = packs(folder.path(), 1);
+    let (text, mut noise) = (b"the same words ".repeat(1000), vec![0; 15_000]);
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let frames = write(&packs, &[&text, &noise]);
+    assert!(frames[0].stored_len < 100);
+    assert_eq!(frames[1].stored_len, 15_005);
+    assert_eq!((packs.read(frames[0]).unwrap(), packs.read(frames[1]).unwrap()), (text.into(), noise.into()));
+    let blob = Blob { frame: frames[1], at: 0, len: 15_000, owners: vec![Owner { ino: 2, span: 3 }] };
+    assert_eq!(packs.index(PackId(7)).unwrap()[1], blob);
+}
+
+#[test]
+fn no_flipped_bit_goes_unnoticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let packs = packs(folder.path(), 1);
+    let frames = write(&packs, &[&[b'a'; 500], b"short"]);
+    let path = folder.path().join("packs").join(PackId(7).file_name());
+    let sound = std::fs::read(&path).unwrap();
+    for at in 0..sound.len() {
+        let mut bytes = sound.clone();
+        bytes[at] ^= 1 << (at % 8);
+        std::fs::write(&path, bytes).unwrap();
+        let read = frames.iter().try_for_each(|&frame| packs.read_uncached(frame).map(drop));
+        assert!(matches!(read.and(packs.index(PackId(7))), Err(Error::Damaged(_))), "byte {at}");
+    }
+}
+
+#[test]
+fn a_pack_of_another_volume_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    write(&packs(folder.path(), 1), &[b"content"]);
+    assert!(matches!(packs(folder.path(), 2).index(PackId(7)), Err(Error::Damaged(_))));
+}
+
+#[test]
+fn an_unfinished_pack_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    packs(folder.path(), 1).create(PackId(7)).unwrap().add(b"content", Owner { ino: 1, span: 0 }).unwrap();
+    assert_eq!(folder.path().join("packs").read_dir().unwrap().count(), 0);
+}

@@ -1,0 +1,155 @@
+//! The settings file: which stores and which data root make up a volume, and how it is shown.
+
+mod path;
+mod table;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::{At, Error, Result};
+use crate::packs::{Compression, DataUrl};
+use crate::store::Backend;
+pub use path::{MAX_NAME_BYTES, VolumePath, show};
+pub use table::{Secret, Table};
+
+/// The settings file inside an embedded volume.
+pub const FILE_NAME: &str = "vastfs.toml";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const STORE_KINDS: [&str; 3] = ["sqlite", "redis", "cassandra"];
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// What the user gave as VOLUME, for messages.
+    pub volume: PathBuf,
+    /// The main store first, then the others by their locations.
+    pub stores: Vec<StoreSettings>,
+    pub data: DataUrl,
+    pub compression: Compression,
+    pub mount_root: Option<VolumePath>,
+    /// How long replaced rows are kept; zero keeps only what snapshots need. `None` means as stored.
+    pub history_keep: Option<Duration>,
+    /// Tables that belong to a layer above, which reads them itself: `[s3]` and `[metrics]`.
+    pub s3: toml::Table,
+    pub metrics: toml::Table,
+    /// The folder at which relative paths start.
+    pub base: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoreSettings {
+    pub backend: Backend,
+    /// The root for the main store.
+    pub location: VolumePath,
+    /// Full paths. `None` means as stored.
+    pub super_large: Option<Vec<VolumePath>>,
+}
+
+impl Settings {
+    /// Reads the settings of VOLUME, which is a volume directory or a TOML file.
+    pub fn load(volume: &Path) -> Result<Self> {
+        let file = if volume.is_dir() { volume.join(FILE_NAME) } else { volume.into() };
+        if !file.try_exists().at(&file)? {
+            return Err(Error::Refused(format!(
+                "{} is not a volume: there is no {}",
+                volume.display(),
+                file.display()
+            )));
+        }
+        let in_file = |why: &dyn std::fmt::Display| Error::Refused(format!("{}: {why}", file.display()));
+        if file.metadata().at(&file)?.len() > MAX_FILE_BYTES {
+            return Err(in_file(&"it is over 1 MiB, so it is no settings file"));
+        }
+        let text = std::fs::read_to_string(&file).map_err(|error| in_file(&error))?;
+        let absolute = std::path::absolute(&file).at(&file)?;
+        Self::parse(&text, volume, absolute.parent().unwrap_or(&absolute)).map_err(|error| in_file(&error))
+    }
+
+    pub fn parse(text: &str, volume: &Path, base: &Path) -> Result<Self> {
+        // The parser's own report quotes the line, which may hold a secret.
+        let values = text.parse().map_err(|error: toml::de::Error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            Error::Refused(format!("line {}: {}", before.split(|&byte| byte == b'\n').count(), error.message()))
+        })?;
+        let mut top = Table::new("the top level", values);
+        let mut store_tables = Vec::new();
+        for kind in STORE_KINDS {
+            store_tables.extend(top.optional(kind)?.map(|table| (kind, table)));
+        }
+        let (mut data, mut mount, mut history) = (top.table("data")?, top.table("mount")?, top.table("history")?);
+        let (s3, metrics) = (top.optional("s3")?.unwrap_or_default(), top.optional("metrics")?.unwrap_or_default());
+        top.finish()?;
+        let settings = Self {
+            volume: volume.into(),
+            stores: read_stores(store_tables, base)?,
+            data: DataUrl::from_table(&mut data, base)?,
+            compression: data.optional("compression")?.unwrap_or_default(),
+            mount_root: mount.optional("root")?,
+            history_keep: read_keep(&mut history)?,
+            s3,
+            metrics,
+            base: base.into(),
+        };
+        [data, mount, history].into_iter().try_for_each(Table::finish)?;
+        Ok(settings)
+    }
+
+    /// The files and directories of this host that hold the volume.
+    pub fn local_paths(&self) -> impl Iterator<Item = &Path> {
+        let stores = self.stores.iter().filter_map(|store| store.backend.local_path());
+        stores.chain(self.data.local_path()).chain([self.volume.as_path()])
+    }
+}
+
+fn read_keep(history: &mut Table) -> Result<Option<Duration>> {
+    let Some(text) = history.optional::<String>("keep")? else { return Ok(None) };
+    if text.trim() == "0" {
+        return Ok(Some(Duration::ZERO));
+    }
+    let exact = |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())?.try_into();
+    let keep = text.trim().parse().and_then(exact);
+    keep.map(Some)
+        .map_err(|_| history.bad("keep", format!(r#"{text:?} is not a time in weeks or less, such as "7d" or "36h""#)))
+}
+
+fn read_stores(tables: Vec<(&str, toml::Table)>, base: &Path) -> Result<Vec<StoreSettings>> {
+    let mut stores = Vec::new();
+    for (kind, table) in tables {
+        // `url = { env = "…" }` is a table too, but a secret and not a store.
+        let is_store = |value: &toml::Value| {
+            value.as_table().is_some_and(|table| !table.contains_key("env") && !table.contains_key("file"))
+        };
+        let (named, own): (toml::Table, toml::Table) = table.into_iter().partition(|(_, value)| is_store(value));
+        if !own.is_empty() || named.is_empty() {
+            stores.push(read_store(kind, Table::new(format!("[{kind}]"), own), base)?);
+        }
+        for (name, value) in named {
+            let toml::Value::Table(table) = value else { continue };
+            stores.push(read_store(kind, Table::new(format!("[{kind}.{}]", name.escape_debug()), table), base)?);
+        }
+    }
+    stores.sort_by(|a, b| a.location.cmp(&b.location));
+    if let Some(pair) = stores.windows(2).find(|pair| pair[0].location == pair[1].location) {
+        let location = &pair[0].location;
+        return Err(Error::Refused(format!(
+            "two stores are at {location}; give each store but the main one its own `location`"
+        )));
+    }
+    if !stores.first().is_some_and(|store| store.location.is_root()) {
+        return Err(Error::Refused(
+            "there is no main store; add [sqlite], [redis] or [cassandra], with no `location`".into(),
+        ));
+    }
+    Ok(stores)
+}
+
+fn read_store(kind: &str, mut table: Table, base: &Path) -> Result<StoreSettings> {
+    let location: VolumePath = table.optional("location")?.unwrap_or_default();
+    let relative: Option<Vec<VolumePath>> = table.optional("superLargeDirectories")?;
+    let super_large = relative.map(|paths| paths.iter().map(|path| location.append(path)).collect());
+    let backend = Backend::from_table(kind, &mut table, base)?;
+    table.finish()?;
+    Ok(StoreSettings { backend, location, super_large })
+}
+
+#[cfg(test)]
+mod tests;
