@@ -1,6 +1,7 @@
 //! The data root: where a volume's packs are kept, beside a marker that says whose they are.
 
 mod directory;
+mod objects;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use crate::settings::Table;
 #[derive(Debug, Clone)]
 pub enum DataUrl {
     Directory(PathBuf),
+    Objects(Box<objects::Settings>),
 }
 
 impl DataUrl {
@@ -23,19 +25,30 @@ impl DataUrl {
         let url: String = table.required("url")?;
         match url.split_once("://") {
             None => table.anchor("url", &url, base).map(Self::Directory),
-            Some(_) => Err(table.bad("url", "expected the path of a directory")),
+            Some(("file", _)) => {
+                let url = url::Url::parse(&url).ok().filter(|url| url.query().is_none() && url.fragment().is_none());
+                let path = url.and_then(|url| url.to_file_path().ok());
+                let path = path.ok_or_else(|| table.bad("url", "expected file:///PATH, or just the path"))?;
+                Ok(Self::Directory(path.components().collect()))
+            }
+            Some(("s3", place)) => objects::Settings::from_table(place, table, base).map(Box::new).map(Self::Objects),
+            Some(_) => {
+                Err(table.bad("url", "expected a directory, or s3://BUCKET/PREFIX with the server in `endpoint`"))
+            }
         }
     }
 
     pub fn local_path(&self) -> Option<&Path> {
         match self {
             Self::Directory(path) => Some(path),
+            Self::Objects(_) => None,
         }
     }
 
     pub fn open(&self) -> Result<Arc<dyn DataRoot>> {
         match self {
             Self::Directory(path) => Ok(Arc::new(directory::Directory::new(path))),
+            Self::Objects(settings) => Ok(Arc::new(objects::Objects::open(settings)?)),
         }
     }
 }
@@ -44,6 +57,7 @@ impl fmt::Display for DataUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Directory(path) => path.display().fmt(f),
+            Self::Objects(settings) => settings.fmt(f),
         }
     }
 }
