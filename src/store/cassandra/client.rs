@@ -1,0 +1,163 @@
+//! The connection to a cluster, and what its failures mean. The driver itself resends nothing that is conditional.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use scylla::client::execution_profile::ExecutionProfile;
+use scylla::client::session::Session;
+use scylla::client::session_builder::SessionBuilder;
+use scylla::deserialize::row::DeserializeRow;
+use scylla::errors::{DbError, ExecutionError, RequestAttemptError};
+use scylla::policies::load_balancing::DefaultPolicy;
+use scylla::response::query_result::QueryResult;
+use scylla::serialize::row::SerializeRow;
+use scylla::statement::prepared::PreparedStatement;
+use scylla::statement::{Consistency, SerialConsistency};
+
+use super::Settings;
+use crate::error::{Error, Result};
+
+/// Longer than the server's own limits, so that its account of a timeout comes first.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
+/// No attempt at a request begins later than this after the first.
+const PATIENCE: Duration = Duration::from_secs(20);
+const KEEPALIVE: Duration = Duration::from_secs(5);
+
+/// A row of a result that borrows nothing from it.
+pub trait OwnedRow: for<'a> DeserializeRow<'a, 'a> {}
+impl<T: for<'a> DeserializeRow<'a, 'a>> OwnedRow for T {}
+
+pub struct Client {
+    pub session: Session,
+    label: String,
+}
+
+impl Client {
+    pub async fn connect(settings: &Settings) -> Result<Self> {
+        let label = settings.describe();
+        // Requests for a partition go to one replica while it is up. They queue there, where two would contend.
+        let mut policy = DefaultPolicy::builder().enable_shuffling_replicas(false);
+        if let Some(datacenter) = &settings.datacenter {
+            policy = policy.prefer_datacenter(datacenter.clone());
+        }
+        let profile = ExecutionProfile::builder()
+            .load_balancing_policy(policy.build())
+            .consistency(Consistency::LocalQuorum)
+            .serial_consistency(Some(SerialConsistency::LocalSerial))
+            .request_timeout(Some(REQUEST_TIMEOUT));
+        let mut builder = SessionBuilder::new()
+            .known_nodes(&settings.hosts)
+            .default_execution_profile_handle(profile.build().into_handle())
+            .keyspaces_to_fetch([&settings.keyspace])
+            .fetch_full_schema_metadata(false)
+            .keepalive_interval(KEEPALIVE)
+            .keepalive_timeout(2 * KEEPALIVE);
+        if let Some((user, password)) = &settings.login {
+            builder = builder.user(user, &password.0);
+        }
+        if settings.tls {
+            builder = builder.tls_context(Some(tls_config(settings.ca_file.as_deref())?));
+        }
+        let advice = "check that the server is up, and `hosts`, `user`, `password` and `tls`";
+        match builder.build().await {
+            Ok(session) => Ok(Self { session, label }),
+            Err(error) => Err(Error::Io(format!("{label}: cannot connect: {error}; {advice}"))),
+        }
+    }
+
+    pub fn failed(&self, why: impl Display) -> Error {
+        Error::Io(format!("{}: {why}", self.label))
+    }
+
+    pub fn refused(&self, why: impl Display) -> Error {
+        Error::Refused(format!("{}: {why}", self.label))
+    }
+
+    pub async fn prepare(&self, text: String) -> Result<PreparedStatement> {
+        self.session.prepare(text).await.map_err(|error| self.failed(error))
+    }
+
+    /// Repeats a request that is safe to repeat, until it is answered or patience runs out.
+    pub async fn insist<T, F>(&self, patience: &mut Patience, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, ExecutionError>>,
+    {
+        loop {
+            match request().await {
+                Ok(answer) => return Ok(answer),
+                Err(error) if !is_rejection(&error) && patience.pause().await => log::debug!("{}", self.failed(error)),
+                Err(error) => return Err(self.failed(error)),
+            }
+        }
+    }
+
+    /// Runs a statement that is safe to repeat.
+    pub async fn execute(&self, statement: &PreparedStatement, values: impl SerializeRow) -> Result<QueryResult> {
+        self.insist(&mut Patience::new(), || self.session.execute_unpaged(statement, &values)).await
+    }
+
+    pub async fn select<R: OwnedRow>(&self, query: &PreparedStatement, values: impl SerializeRow) -> Result<Vec<R>> {
+        self.decode(self.execute(query, values).await?)
+    }
+
+    pub fn decode<R: OwnedRow>(&self, result: QueryResult) -> Result<Vec<R>> {
+        let result = result.into_rows_result().map_err(|error| self.failed(error))?;
+        let rows = result.rows().map_err(|error| self.failed(error))?;
+        rows.map(|row| row.map_err(|error| self.failed(error))).collect()
+    }
+}
+
+/// Whether the request was turned away before it could have any effect, and would be again.
+pub fn is_rejection(error: &ExecutionError) -> bool {
+    use DbError::{ConfigError, Invalid, ProtocolError, SyntaxError, Unauthorized};
+    match error {
+        ExecutionError::BadQuery(_) => true,
+        ExecutionError::LastAttemptError(RequestAttemptError::DbError(error, _)) => {
+            matches!(error, ConfigError | Invalid | ProtocolError | SyntaxError | Unauthorized)
+        }
+        _ => false,
+    }
+}
+
+/// The bound on the attempts at one request, and the growing pauses between them.
+pub struct Patience {
+    pub deadline: Instant,
+    pause: Duration,
+}
+
+impl Patience {
+    pub fn new() -> Self {
+        Self { deadline: Instant::now() + PATIENCE, pause: Duration::from_millis(10) }
+    }
+
+    /// Waits before another attempt, or says that there is to be none.
+    pub async fn pause(&mut self) -> bool {
+        if Instant::now() >= self.deadline {
+            return false;
+        }
+        tokio::time::sleep(self.pause.mul_f32(0.5 + fastrand::f32())).await;
+        self.pause = (self.pause * 2).min(Duration::from_millis(500));
+        true
+    }
+}
+
+fn tls_config(ca_file: Option<&Path>) -> Result<Arc<rustls::ClientConfig>> {
+    let bad = |why: &dyn Display| Error::Refused(format!("`ca_file` in [cassandra]: {why}"));
+    let authorities = match ca_file {
+        Some(path) => CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect)
+            .map_err(|error| bad(&format_args!("{}: {error}", path.display())))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut roots = rustls::RootCertStore::empty();
+    if roots.add_parsable_certificates(authorities).0 == 0 {
+        return Err(bad(&"no authority is trusted; name a file of certificates in PEM form"));
+    }
+    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| bad(&error))?;
+    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
+}
