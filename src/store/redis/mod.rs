@@ -1,23 +1,108 @@
-use std::path::Path;
+//! The store on Redis or Valkey: a single server, a master that sentinels watch, or a cluster.
+//!
+//! | key | field | holds |
+//! |---|---|---|
+//! | `PREFIXlayout` | | the format, and how many leading bits of a partition choose its place |
+//! | `PREFIX{TAG}`, one hash for each place | `r` | the root of the tree of rows: partition (last 3 bytes), row key |
+//! | | `t` | the root of the tree of tracked rows: kind, partition, rest of the row key |
+//! | | `c` | the root of the tree of receipts for commits |
+//! | | a number; `n` | a page of one of the trees; the last number given to a page |
+//! | | a root's letter, then a key | a value that is too long for a page |
+//!
+//! Rows are packed into pages because a key, a field or a sorted-set member costs Redis more than a row holds. All of a
+//! place is in one key so that it moves between masters in one step, and stays usable while its slot is half moved.
+
+mod commit;
+mod dispatch;
+mod fault;
+mod layout;
+mod link;
+mod read;
+mod routes;
+mod scripts;
+mod settings;
+mod upkeep;
+mod url;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Store;
-use crate::error::{Error, Result};
-use crate::settings::Table;
+use bytes::Bytes;
+use parking_lot::Mutex;
 
-#[derive(Debug, Clone)]
-pub struct Settings;
+use super::{Commit, Key, Outcome, Page, Range, Row, Store, Traits, Walk};
+use crate::error::Result;
+use commit::Sender;
+use dispatch::Servers;
+use layout::Layout;
+pub use settings::Settings;
+use url::Topology;
 
-impl Settings {
-    pub fn from_table(_table: &mut Table, _base: &Path) -> Result<Self> {
-        Err(Error::Unsupported)
+struct Redis {
+    servers: Servers,
+    layout: Layout,
+    /// Those that no call is using.
+    senders: Mutex<Vec<Sender>>,
+    traits: Traits,
+}
+
+pub fn open(settings: &Settings) -> Result<Arc<dyn Store>> {
+    let servers = Servers::open(settings)?;
+    let layout = Layout::open(&servers, settings)?;
+    let topology = &settings.url.topology;
+    // One address may stand for a master and its replicas, as it does at hosted services.
+    let can_fail_over =
+        *topology != Topology::Single || upkeep::sum(&servers.routes, |info| info.get("connected_slaves"))? != Some(0);
+    let traits = Traits { spans_partitions: *topology != Topology::Cluster, can_fail_over };
+    Ok(Arc::new(Redis { servers, layout, senders: Mutex::default(), traits }))
+}
+
+impl Store for Redis {
+    fn get(&self, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
+        self.read_keys(keys)
     }
 
-    pub fn describe(&self) -> String {
-        "redis".into()
+    fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Row>>> {
+        self.read_ranges(ranges)
+    }
+
+    fn walk(&self, walk: &Walk) -> Result<Page<Row>> {
+        self.read_walk(walk)
+    }
+
+    fn tracked(&self, _store: u8, kind: u8, cursor: Option<&[u8]>) -> Result<Page<Key>> {
+        self.read_tracked(kind, cursor)
+    }
+
+    fn commit(&self, commits: &[Commit]) -> Vec<Result<Outcome>> {
+        self.apply(commits)
+    }
+
+    /// The server's `appendfsync` decides what survives a power loss.
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Redis frees the memory of a row as it is deleted, and shortens its files by itself.
+    fn tidy(&self, erase: bool) -> Result<()> {
+        if erase { upkeep::rewrite_files(&self.servers.routes) } else { Ok(()) }
+    }
+
+    /// Includes whatever else the masters hold.
+    fn stored_bytes(&self) -> Result<Option<u64>> {
+        upkeep::sum(&self.servers.routes, |info| {
+            Some(info.get::<u64>("used_memory")?.saturating_sub(info.get("used_memory_startup")?))
+        })
+    }
+
+    fn traits(&self) -> Traits {
+        self.traits
     }
 }
 
-pub fn open(_settings: &Settings) -> Result<Arc<dyn Store>> {
-    Err(Error::Unsupported)
+/// Gathers the indexes of a call's items by where they go.
+fn group_by<K: Ord>(items: impl Iterator<Item = (K, usize)>) -> BTreeMap<K, Vec<usize>> {
+    let mut groups = BTreeMap::<K, Vec<usize>>::new();
+    items.for_each(|(group, index)| groups.entry(group).or_default().push(index));
+    groups
 }

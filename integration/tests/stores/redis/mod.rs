@@ -1,0 +1,43 @@
+//! The Redis store, on real servers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use vastfs::error::Result;
+use vastfs::settings::Table;
+use vastfs::store::{self, Backend, Store};
+
+use super::conformance;
+use crate::servers::redis::{Cluster, Recipe, Sentinels, Server};
+
+/// `more` is further lines of the `[redis]` table.
+fn try_open(url: &str, more: &str) -> Result<Arc<dyn Store>> {
+    let mut table = Table::new("[redis]", format!("url = {url:?}\n{more}").parse().unwrap());
+    let backend = Backend::from_table("redis", &mut table, Path::new("/"))?;
+    table.finish()?;
+    store::open(&backend)
+}
+
+fn conform(url: &str) {
+    conformance::run(&|name| try_open(url, &format!("keyPrefix = '{name}:'")).unwrap());
+}
+
+#[test]
+fn a_single_server_conforms() {
+    conform(&Server::start().url());
+}
+
+#[test]
+fn valkey_conforms() {
+    conform(&Server::from(&Recipe { program: "valkey-server", ..Recipe::default() }).url());
+}
+
+#[test]
+fn a_master_behind_sentinels_conforms() {
+    conform(&Sentinels::start().url());
+}
+
+#[test]
+fn a_cluster_conforms() {
+    conform(&Cluster::start().url());
+}

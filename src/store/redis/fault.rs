@@ -1,0 +1,58 @@
+//! What can go wrong with one attempt at a request, sorted by what to do about it.
+
+use redis::{ErrorKind, RedisError};
+
+use super::url::Address;
+use crate::error::Error;
+
+#[derive(Debug, Clone)]
+pub enum Fault {
+    /// The connection failed. The request may have run.
+    Unreachable(String),
+    /// The server is loading, busy or no longer the master. The request wrote nothing.
+    NotReady(String),
+    /// Another node of the cluster has the slot for good, or has this key while the slot moves.
+    Redirected { to: Address, for_good: bool },
+    /// Trying again would not help.
+    Fatal(Error),
+}
+
+impl Fault {
+    pub fn refused(server: &Address, why: &str) -> Self {
+        Self::Fatal(Error::Refused(format!("Redis at {server} {why}")))
+    }
+
+    pub fn of(server: &Address, error: &RedisError) -> Self {
+        let (code, detail) = (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
+        let said = || format!("Redis at {server}: {code} {}", detail.replace(char::is_control, " "));
+        if let Some((target, _slot)) = error.redirect_node()
+            && let Some((host, port)) = target.rsplit_once(':')
+            && let Ok(port) = port.parse()
+        {
+            return Self::Redirected { to: server.peer(host, port), for_good: code == "MOVED" };
+        }
+        if error.kind() == ErrorKind::AuthenticationFailed || matches!(code, "NOAUTH" | "WRONGPASS") {
+            return Self::refused(server, "refused the login; check the user and the password in the settings");
+        }
+        match code {
+            "" => Self::Unreachable(format!("Redis at {server}: {error}")),
+            "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "NOREPLICAS" | "NOSCRIPT"
+            | "UNBLOCKED" => Self::NotReady(said()),
+            "OOM" => Self::Fatal(Error::Full(format!("Redis at {server} is full; raise `maxmemory`, or delete files"))),
+            "MISCONF" if detail.contains("No space left") => Self::Fatal(Error::Full(said())),
+            "NOPERM" => Self::Fatal(Error::Refused(format!("{}; allow it with ACL SETUSER", said()))),
+            "DAMAGED" | "WRONGTYPE" => Self::Fatal(Error::Damaged(format!("{}; restore it from a backup", said()))),
+            _ => Self::Fatal(Error::Io(said())),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Unreachable(why) | Fault::NotReady(why) => Self::Io(why),
+            Fault::Redirected { to, .. } => Self::Io(format!("Redis Cluster keeps redirecting, last to {to}")),
+            Fault::Fatal(error) => error,
+        }
+    }
+}

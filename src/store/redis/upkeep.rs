@@ -1,0 +1,61 @@
+//! Work on whole masters: their memory, and their own files.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use redis::{InfoDict, Value};
+
+use super::fault::Fault;
+use super::link::Link;
+use super::routes::Routes;
+use crate::error::{Error, Result};
+
+const LONGEST_REWRITE: Duration = Duration::from_secs(3600);
+const REWRITE_POLL: Duration = Duration::from_millis(50);
+
+/// The sum over all masters of a figure from `INFO`.
+pub fn sum(routes: &Routes, figure: impl Fn(&InfoDict) -> Option<u64>) -> Result<Option<u64>> {
+    Ok(on_masters(routes, |link| Ok(figure(&link.info()?)))?.into_iter().sum())
+}
+
+/// Makes each master write its append-only file anew, and its snapshot if it keeps one.
+pub fn rewrite_files(routes: &Routes) -> Result<()> {
+    let rewrite_both = |link: &mut Link| {
+        rewrite(link, "BGREWRITEAOF", "aof_last_bgrewrite_status")?;
+        let config: HashMap<String, String> = link.ask(redis::cmd("CONFIG").arg("GET").arg("save"))?;
+        if config.get("save").is_some_and(|schedule| !schedule.is_empty()) {
+            rewrite(link, "BGSAVE", "rdb_last_bgsave_status")?;
+        }
+        Ok(())
+    };
+    on_masters(routes, rewrite_both).map(drop)
+}
+
+/// On new connections, since an idle one may have ended and nothing here is sent twice.
+fn on_masters<T>(routes: &Routes, work: impl Fn(&mut Link) -> Result<T, Fault>) -> Result<Vec<T>> {
+    routes.refresh()?;
+    routes.masters().iter().map(|node| Ok(work(&mut routes.dialer.master(&node.address)?)?)).collect()
+}
+
+fn rewrite(link: &mut Link, command: &str, status: &str) -> Result<(), Fault> {
+    // A rewrite that is under way may have begun before the rows were deleted.
+    wait_for_rewrites(link)?;
+    link.ask::<Value>(&redis::cmd(command))?;
+    match wait_for_rewrites(link)?.get::<String>(status).as_deref() {
+        Some("ok") => Ok(()),
+        _ => Err(Fault::Fatal(Error::Io(format!("{command} failed on Redis at {}; see its log", link.address)))),
+    }
+}
+
+fn wait_for_rewrites(link: &mut Link) -> Result<InfoDict, Fault> {
+    let began = Instant::now();
+    while began.elapsed() < LONGEST_REWRITE {
+        let info = link.info()?;
+        let signs = ["aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress"];
+        if signs.iter().all(|sign| info.get(sign) != Some(1)) {
+            return Ok(info);
+        }
+        std::thread::sleep(REWRITE_POLL);
+    }
+    Err(Fault::NotReady(format!("Redis at {} has been rewriting its files for an hour; see its log", link.address)))
+}
