@@ -90,7 +90,7 @@ impl Servers {
                         if Instant::now() >= deadline || round >= ROUNDS_WHEN_DOWN && node.is_down.load(Relaxed) =>
                     {
                         node.is_down.store(true, Relaxed);
-                        answers[index] = Err(fault.into());
+                        answers[index] = Err(fault.into_error());
                     }
                     Err(Fault::Redirected { to, for_good }) => {
                         moved |= for_good;
@@ -114,7 +114,7 @@ impl Servers {
     /// If no guide answers the old routes stay, and the caller hears of the master's own fault.
     fn refresh_routes(&self) {
         if let Err(fault) = self.routes.refresh() {
-            log::debug!("{}", Error::from(fault));
+            log::debug!("{}", fault.into_error());
         }
     }
 

@@ -7,7 +7,7 @@ use crate::error::Error;
 
 #[derive(Debug, Clone)]
 pub enum Fault {
-    /// The connection failed. The request may have run.
+    /// The connection failed, or led to no master. The request may have run.
     Unreachable(String),
     /// The server is loading, busy or no longer the master. The request wrote nothing.
     NotReady(String),
@@ -45,14 +45,12 @@ impl Fault {
             _ => Self::Fatal(Error::Io(said())),
         }
     }
-}
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Unreachable(why) | Fault::NotReady(why) => Self::Io(why),
-            Fault::Redirected { to, .. } => Self::Io(format!("Redis Cluster keeps redirecting, last to {to}")),
-            Fault::Fatal(error) => error,
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Unreachable(why) | Self::NotReady(why) => Error::Io(why),
+            Self::Redirected { to, .. } => Error::Io(format!("Redis Cluster keeps redirecting, last to {to}")),
+            Self::Fatal(error) => error,
         }
     }
 }

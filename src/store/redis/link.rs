@@ -116,7 +116,7 @@ impl Dialer {
         } else if field("loading") == "1" {
             return Err(Fault::NotReady(format!("Redis at {address} is still loading its data")));
         } else if field("role") != "master" {
-            return Err(Fault::NotReady(format!("Redis at {address} is a replica, and vastfs needs the master")));
+            return Err(Fault::Unreachable(format!("Redis at {address} is a replica, and vastfs needs the master")));
         } else if policy != "noeviction" {
             format!("has `maxmemory-policy {policy}`, so it may drop files; set `maxmemory-policy noeviction`")
         } else if field("aof_enabled") != "1" {

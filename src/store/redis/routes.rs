@@ -55,7 +55,7 @@ impl Routes {
     pub fn open(dialer: Dialer) -> Result<Self> {
         let guides = Mutex::new(dialer.settings.url.seeds.clone());
         let routes = Self { dialer, runs: RwLock::default(), nodes: Mutex::default(), guides };
-        routes.refresh()?;
+        routes.refresh().map_err(Fault::into_error)?;
         Ok(routes)
     }
 

@@ -33,8 +33,9 @@ pub fn rewrite_files(routes: &Routes) -> Result<()> {
 
 /// On new connections, since an idle one may have ended and nothing here is sent twice.
 fn on_masters<T>(routes: &Routes, work: impl Fn(&mut Link) -> Result<T, Fault>) -> Result<Vec<T>> {
-    routes.refresh()?;
-    routes.masters().iter().map(|node| Ok(work(&mut routes.dialer.master(&node.address)?)?)).collect()
+    routes.refresh().map_err(Fault::into_error)?;
+    let results = routes.masters().into_iter().map(|node| work(&mut routes.dialer.master(&node.address)?));
+    results.map(|result| result.map_err(Fault::into_error)).collect()
 }
 
 fn rewrite(link: &mut Link, command: &str, status: &str) -> Result<(), Fault> {
