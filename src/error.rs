@@ -44,12 +44,16 @@ pub enum Error {
     Locked,
     #[error("waiting for the lock would deadlock")]
     Deadlock,
+    #[error("interrupted")]
+    Interrupted,
     #[error("the quota is used up")]
     OverQuota,
     #[error("the volume is open read-only")]
     ReadOnly,
     #[error("invalid argument: {0}")]
     Invalid(&'static str),
+    #[error("the reader of the output has gone")]
+    ClosedPipe,
     /// The disk, the store or the object store has no room.
     #[error("{0}")]
     Full(String),
@@ -74,7 +78,20 @@ impl Error {
         let text = format!("{}: {error}", path.as_ref().display());
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full(text),
+            io::ErrorKind::BrokenPipe => Self::ClosedPipe,
             _ => Self::Io(text),
+        }
+    }
+
+    /// For people: puts the path or name that the error concerns before its text.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        let text = format!("{subject}: {self}");
+        match self {
+            Self::ClosedPipe => self,
+            Self::Full(_) => Self::Full(text),
+            Self::Damaged(_) | Self::PackGone(_) => Self::Damaged(text),
+            Self::Io(_) => Self::Io(text),
+            _ => Self::Refused(text),
         }
     }
 
@@ -102,9 +119,11 @@ impl Error {
             Self::PastEnd => libc::ENXIO,
             Self::Locked => libc::EAGAIN,
             Self::Deadlock => libc::EDEADLK,
+            Self::Interrupted => libc::EINTR,
             Self::OverQuota => libc::EDQUOT,
             Self::ReadOnly => libc::EROFS,
             Self::Invalid(_) => libc::EINVAL,
+            Self::ClosedPipe => libc::EPIPE,
             Self::Full(_) => libc::ENOSPC,
             Self::Damaged(_) | Self::PackGone(_) | Self::Io(_) | Self::Refused(_) => libc::EIO,
         }

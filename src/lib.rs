@@ -1,7 +1,22 @@
 //! vastfs: a FUSE filesystem for a folder per user, at any number of users.
+//!
+//! The modules are layers, and imports point down only:
+//!
+//! ```text
+//! cli ─┬─ fuse ──┐
+//!      ├─ s3 ────┼─ filer ─┬─ store ── sqlite | redis | cassandra
+//!      └─ admin ─┘         └─ packs ── directory | object storage
+//! ```
+//!
+//! The library serves the `vastfs` binary and its tests, and is not a stable interface.
 
+pub mod admin;
+pub mod cli;
 pub mod codec;
 pub mod error;
+pub mod filer;
+pub mod fuse;
 pub mod packs;
+pub mod s3;
 pub mod settings;
 pub mod store;

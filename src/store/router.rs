@@ -13,7 +13,9 @@ pub struct Router(pub Vec<Arc<dyn Store>>);
 impl Router {
     fn store(&self, number: u8) -> Result<&dyn Store> {
         let store = self.0.get(usize::from(number)).map(Arc::as_ref);
-        store.ok_or_else(|| Error::Damaged(format!("a row points at store {number}, which this volume does not have")))
+        store.ok_or_else(|| {
+            Error::Refused(format!("store {number} is not in this process's settings; add it, and restart"))
+        })
     }
 }
 

@@ -1,0 +1,6 @@
+//! Operations on a whole volume or subtree, for the commands. They work through the filer, beside live mounts.
+
+pub mod check;
+pub mod metrics;
+pub mod transfer;
+pub mod tree;

@@ -1,0 +1,176 @@
+//! The layout: which directories are super-large, and which are the locations of stores. It lives in the volume.
+//! Settings may add to it where that hides nothing; any other difference is refused.
+
+use super::rows::{Entry, Ino, Kind, Placement, VolumeRow};
+use super::{Filer, New, Node, identity};
+use crate::error::{Error, Result};
+use crate::settings::VolumePath;
+
+impl Filer {
+    /// Makes whichever directories of a path are missing, each in a commit of its own. Returns them all, from the root.
+    pub fn make_directories(&self, path: &VolumePath, new: &New) -> Result<Vec<Node>> {
+        let mut chain = vec![self.read(|txn| txn.peek_node(Ino::ROOT))?];
+        for name in path.names() {
+            let dir = chain[chain.len() - 1].ino;
+            let found = self.read(|txn| txn.lookup(dir, name))?;
+            let node = found.map_or_else(|| self.transact(|txn| txn.create_missing(dir, name, new)), Ok)?;
+            node.directory()?;
+            chain.push(node);
+        }
+        Ok(chain)
+    }
+
+    /// Makes a directory if it is missing, and keeps it and all above it from being renamed or removed.
+    pub fn pin(&self, path: &VolumePath) -> Result<Ino> {
+        let chain = self.make_directories(path, &New::directory(0o755))?;
+        // From the top, so that each step checks a name whose directory can no longer move.
+        for (pair, name) in chain.windows(2).zip(path.names()) {
+            self.transact(|txn| {
+                let mut node = txn.node(pair[1].ino)?;
+                if txn.slot(pair[0].ino, name)?.entry.is_none_or(|entry| entry.ino != node.ino) {
+                    return Err(Error::Refused(format!("{path} was renamed just now; try again")));
+                }
+                node.directory_mut()?.pinned = true;
+                txn.save_quietly(&node);
+                Ok(())
+            })?;
+        }
+        Ok(chain[chain.len() - 1].ino)
+    }
+
+    /// The line that changes the layout of `path`.
+    fn convert_line(&self, path: &VolumePath, to: &str) -> String {
+        format!("vastfs convert {} {path} --to {to}", self.settings.volume.display())
+    }
+
+    /// `None` if nothing is there.
+    fn directory_at(&self, path: &VolumePath) -> Result<Option<Node>> {
+        match self.read_fresh(|txn| txn.resolve(path).and_then(|node| node.directory().map(drop).map(|()| node))) {
+            Err(Error::NotFound) => Ok(None),
+            Err(Error::NotDirectory) => {
+                Err(Error::Refused(format!("{path} is in the settings, but it or a part of it is no directory")))
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// Compares the settings with the layout, and, if `adopts`, takes on what is new in them. `locations` are those of
+    /// the router's stores.
+    pub(super) fn adopt_layout(&self, locations: &[VolumePath], adopts: bool) -> Result<()> {
+        let stored = self.state().volume.clone();
+        let listed = self.settings.stores.iter().flat_map(|store| store.super_large.iter().flatten());
+        let mut wanted = Vec::from_iter(listed.chain(&self.options.super_large).cloned());
+        wanted.sort();
+        wanted.dedup();
+        for path in stored.super_large.iter().filter(|path| !wanted.contains(path)) {
+            let store = self.settings.stores.iter().rfind(|store| path.starts_with(&store.location));
+            let placement =
+                self.directory_at(path)?.map(|node| node.directory().map(|dir| dir.placement.clone())).transpose()?;
+            if store.is_some_and(|store| store.super_large.is_some()) && matches!(placement, Some(Placement::Hashed(_)))
+            {
+                let (file, line) = (self.settings.volume.display(), self.convert_line(path, "listable"));
+                return Err(Error::Refused(format!(
+                    "{path} is super-large in this volume but not in {file}; add it back, or run: {line}"
+                )));
+            }
+        }
+        wanted.retain(|path| !stored.super_large.contains(path));
+        for path in &wanted {
+            self.directory_at(path)?.map_or(Ok(()), |node| self.check_adoptable(path, &node))?;
+        }
+        if !adopts {
+            return Ok(());
+        }
+        // A parent comes before its children, and a location before the same path as a super-large directory.
+        let stores = (0..).zip(locations).skip(1).map(|(number, path)| (path, false, number));
+        let mut steps = Vec::from_iter(stores.chain(wanted.iter().map(|path| (path, true, 0))));
+        steps.sort();
+        for (path, is_super_large, number) in steps {
+            if is_super_large { self.make_super_large(path) } else { self.attach_store(number, path) }?;
+        }
+        Ok(())
+    }
+
+    fn check_adoptable(&self, path: &VolumePath, node: &Node) -> Result<()> {
+        let dir = node.directory()?;
+        if dir.placement == Placement::Listed && dir.children > 0 {
+            let line = self.convert_line(path, "super-large");
+            return Err(Error::Refused(format!(
+                "{path} is not empty, so it cannot just become super-large; leave it out, or run: {line}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn make_super_large(&self, path: &VolumePath) -> Result<()> {
+        let ino = self.pin(path)?;
+        let hash = |node: &mut Node| {
+            self.check_adoptable(path, node)?;
+            let placement = &mut node.directory_mut()?.placement;
+            if *placement == Placement::Listed {
+                *placement = Placement::Hashed(path.clone());
+            }
+            Ok(())
+        };
+        self.transact(|txn| txn.update(ino, hash))?;
+        let record = |volume: &mut VolumeRow| {
+            volume.super_large.extend((!volume.super_large.contains(path)).then(|| path.clone()));
+            Ok(())
+        };
+        self.publish(record).map(drop)
+    }
+
+    /// Each step can be repeated, so an attachment that was cut short is finished at the next start.
+    fn attach_store(&self, number: u8, location: &VolumePath) -> Result<()> {
+        let root = Ino::root_of(number);
+        let (found, Some((parent, name))) = (self.directory_at(location)?, location.split()) else { return Ok(()) };
+        if found.as_ref().is_some_and(|node| node.ino == root) {
+            return Ok(());
+        }
+        let occupied = || {
+            Error::Refused(format!(
+                "{location} is not empty, so it cannot be the location of a new store; move its content away first"
+            ))
+        };
+        if found.map(|node| node.directory().map(|dir| dir.children > 0 || dir.pinned)).transpose()? == Some(true) {
+            return Err(occupied());
+        }
+        let dir = self.pin(&parent)?;
+        let main = identity::read_volume(&*self.store, 0)?.ok_or(Error::Stale)?;
+        let own = VolumeRow {
+            id: main.id,
+            data_epoch: main.data_epoch,
+            locations: vec![location.clone()],
+            ..VolumeRow::default()
+        };
+        identity::format(&*self.store, number, &own, self.read_fresh(|txn| txn.slot(dir, name))?.link())?;
+        if identity::read_volume(&*self.store, number)?
+            .is_none_or(|found| (found.id, &found.locations) != (own.id, &own.locations))
+        {
+            return Err(Error::Refused(format!(
+                "the store for {location} is already in use; give it a file, prefix or keyspace of its own"
+            )));
+        }
+        self.store.sync()?;
+        self.publish(|volume| {
+            volume.locations.extend((volume.locations.len() == usize::from(number)).then(|| location.clone()));
+            let is_ours = volume.locations.get(usize::from(number)) == Some(location);
+            if is_ours {
+                Ok(())
+            } else {
+                Err(Error::Refused("another process added a store just now; try again".into()))
+            }
+        })?;
+        self.transact(|txn| {
+            match txn.slot(dir, name)?.entry {
+                Some(entry) if entry.ino == root => return Ok(()),
+                Some(_) => {
+                    _ = txn.rmdir(dir, name).map_err(|error| if error.is_fault() { error } else { occupied() })?
+                }
+                None => {}
+            }
+            let slot = txn.slot(dir, name)?;
+            txn.set_entry(&slot, Some(Entry { ino: root, kind: Kind::Directory }))
+        })
+    }
+}

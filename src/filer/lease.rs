@@ -1,0 +1,324 @@
+//! Leases and epochs: how the processes that share a volume know of each other.
+//!
+//! Each process has a lease row, and polls the volume row and all leases. What it has learned is its [`State`], which
+//! every transaction holds on to. To change what all must obey, a process raises the volume's epoch and waits until each
+//! lease has acknowledged it, which a process does once none of its work runs under an older state. Joining raises the
+//! epoch too, so a process that finds itself alone can count on hearing of company before the company acts.
+//!
+//! A lease is revoked when its process is seen to be dead, or when its row has not changed for [`EXPIRES_AFTER`] by the
+//! observer's own clock. Its holder, if it was only paused, takes a new one and distrusts all that it had cached.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+
+use super::Filer;
+use super::rows::{LeaseId, LeaseRow, Process, SYSTEM, Stamp, VolumeRow, kind};
+use crate::error::{Error, Result};
+use crate::store::{Commit, Outcome, Range, Store};
+
+/// Beside other writers, no cached row is older than this.
+pub const MAX_CACHE_AGE: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(200);
+const BEAT_EVERY: Duration = Duration::from_secs(2);
+const EXPIRES_AFTER: Duration = Duration::from_secs(15);
+/// Work does not begin under a state that was last confirmed longer ago than this.
+const TRUSTED_FOR: Duration = Duration::from_secs(5);
+const MAX_EPOCH_WAIT: Duration = Duration::from_secs(120);
+const MAX_LEASES: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct State {
+    pub volume: VolumeRow,
+    pub lease: LeaseId,
+    pub others: Vec<LeaseId>,
+    pub alone: bool,
+    /// Another process may be changing names, attributes or content.
+    pub other_writers: bool,
+    pub(super) cache_age: Duration,
+}
+
+#[derive(Default)]
+struct Keeper {
+    /// This process's row, as the store last showed it.
+    stored: Option<Bytes>,
+    written_at: Option<Instant>,
+    /// The other rows, each with the time for which it has been seen not to change.
+    watched: HashMap<LeaseId, (Bytes, Duration)>,
+    retired: Vec<Weak<State>>,
+    /// What was cached while no other process wrote must be dropped.
+    must_invalidate: bool,
+}
+
+pub(super) struct Lease {
+    process: Process,
+    /// With the time at which the store last confirmed it.
+    state: RwLock<(Arc<State>, Option<Instant>)>,
+    keeper: Mutex<Keeper>,
+    on_shared: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
+
+impl Lease {
+    pub fn new(volume: VolumeRow) -> Self {
+        let state = State {
+            volume,
+            lease: LeaseId(0),
+            others: Vec::new(),
+            alone: false,
+            other_writers: true,
+            cache_age: Duration::ZERO,
+        };
+        Self {
+            process: Process::current(),
+            state: RwLock::new((Arc::new(state), None)),
+            keeper: Mutex::default(),
+            on_shared: OnceLock::new(),
+        }
+    }
+}
+
+type Roster = Vec<(LeaseId, LeaseRow, Bytes)>;
+
+fn read_roster(store: &dyn Store) -> Result<(Option<Bytes>, Roster)> {
+    let found = store.range(&Range {
+        partition: SYSTEM,
+        start: vec![kind::VOLUME],
+        end: vec![kind::PINS],
+        limit: MAX_LEASES + 64,
+    })?;
+    let (volume, leases): (Vec<_>, Vec<_>) = found.into_iter().partition(|(key, _)| key.kind() == kind::VOLUME);
+    let leases = leases.into_iter().map(|(key, value)| Ok((LeaseId::of(&key)?, LeaseRow::decode(&value)?, value)));
+    Ok((volume.into_iter().next().map(|(_, value)| value), leases.collect::<Result<_>>()?))
+}
+
+fn ending(lease: LeaseId, checks: Option<Bytes>) -> Commit {
+    let writes = vec![(lease.key(kind::LEASE), None), (lease.key(kind::PINS), None)];
+    Commit { checks: Vec::from_iter(checks.map(|value| (lease.key(kind::LEASE), Some(value)))), writes, urgent: true }
+}
+
+impl Filer {
+    /// While it is held, this process acknowledges no newer epoch.
+    pub fn state(&self) -> Arc<State> {
+        self.lease.state.read().0.clone()
+    }
+
+    /// The state, asked of the store again if this process was paused or cut off.
+    pub fn confirmed_state(&self) -> Result<Arc<State>> {
+        let trusted =
+            || Some(self.lease.state.read().clone()).filter(|(_, at)| at.is_some_and(|at| at.elapsed() < TRUSTED_FOR));
+        if let Some((state, _)) = trusted() {
+            return Ok(state);
+        }
+        // Threads do not queue up for the keeper's lock while the store is away.
+        read_roster(&*self.store)?;
+        let mut keeper = self.lease.keeper.lock();
+        if trusted().is_none() {
+            self.refresh(&mut keeper)?;
+        }
+        Ok(self.state())
+    }
+
+    /// Has `invalidate` called whenever other writers may have appeared, before they may act.
+    pub fn on_shared(&self, invalidate: impl Fn() + Send + Sync + 'static) {
+        self.lease.on_shared.get_or_init(|| Box::new(invalidate));
+    }
+
+    /// The processes that have the volume open, this one included.
+    pub fn leases(&self) -> Result<Vec<(LeaseId, LeaseRow)>> {
+        Ok(read_roster(&*self.store)?.1.into_iter().map(|(id, row, _)| (id, row)).collect())
+    }
+
+    /// Changes the volume row, and returns the leases once all work in every process obeys it. The caller must hold no
+    /// [`State`], and so be in no transaction.
+    pub fn publish(&self, mut change: impl FnMut(&mut VolumeRow) -> Result<()>) -> Result<Vec<(LeaseId, LeaseRow)>> {
+        let epoch = self.transact(|txn| {
+            txn.change_volume(0, |volume| {
+                change(volume)?;
+                volume.epoch += 1;
+                Ok(volume.epoch)
+            })
+        })?;
+        self.await_epoch(epoch)
+    }
+
+    pub(super) fn await_epoch(&self, epoch: u64) -> Result<Vec<(LeaseId, LeaseRow)>> {
+        let began = Instant::now();
+        loop {
+            self.keep_lease()?;
+            let leases = self.leases()?;
+            let Some((_, late)) = leases.iter().find(|(_, lease)| lease.acknowledged < epoch) else {
+                return Ok(leases);
+            };
+            if began.elapsed() > MAX_EPOCH_WAIT {
+                let Process { pid, host, .. } = &late.process;
+                return Err(Error::Io(format!(
+                    "process {pid} on {host} ({}) has not answered for two minutes",
+                    late.role.escape_debug()
+                )));
+            }
+            std::thread::sleep(POLL_EVERY.min(began.elapsed() / 8 + Duration::from_millis(2)));
+        }
+    }
+
+    pub(super) fn run_keeper(&self) {
+        let mut failing = false;
+        while self.pause(POLL_EVERY) {
+            let result = self.keep_lease();
+            if let (Err(error), false) = (&result, failing) {
+                log::warn!("renewing the lease: {error}");
+            }
+            failing = result.is_err();
+        }
+    }
+
+    pub(super) fn keep_lease(&self) -> Result<()> {
+        let mut keeper = self.lease.keeper.lock();
+        let refreshed = self.refresh(&mut keeper);
+        if refreshed.is_err() {
+            // Others may come, and revoke this lease, unseen.
+            let cut_off =
+                State { alone: false, other_writers: true, cache_age: Duration::ZERO, ..State::clone(&self.state()) };
+            self.adopt_state(&mut keeper, cut_off);
+        }
+        for _ in 0..20 {
+            keeper.retired.retain(|state| state.strong_count() > 0);
+            if !keeper.retired.is_empty() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        let mut obeyed = keeper.retired.is_empty().then(|| self.state().volume.epoch);
+        if keeper.must_invalidate && obeyed.is_some() {
+            let state = self.state();
+            parking_lot::MutexGuard::unlocked(&mut keeper, || {
+                self.lease.on_shared.get().inspect(|invalidate| invalidate());
+                self.flush_waiting(Duration::MAX);
+            });
+            keeper.must_invalidate = !Arc::ptr_eq(&state, &self.state());
+            obeyed = obeyed.filter(|_| !keeper.must_invalidate);
+        }
+        refreshed.and_then(|()| self.beat(&mut keeper, obeyed))
+    }
+
+    fn own_row(&self, acknowledged: u64) -> Bytes {
+        let (process, role) = (self.lease.process.clone(), self.options.role.clone());
+        LeaseRow { process, role, writes: self.options.writes, acknowledged, clock: Stamp::now() }.encode().into()
+    }
+
+    /// Writes the lease row if there is an epoch to acknowledge, or if others are watching for signs of life.
+    fn beat(&self, keeper: &mut Keeper, obeyed: Option<u64>) -> Result<()> {
+        let (state, Some(stored)) = (self.state(), keeper.stored.clone()) else { return Ok(()) };
+        let acknowledged = LeaseRow::decode(&stored)?.acknowledged;
+        let news = obeyed.filter(|&epoch| epoch != acknowledged);
+        if news.is_none() && (state.alone || keeper.written_at.is_some_and(|at| at.elapsed() < BEAT_EVERY)) {
+            return Ok(());
+        }
+        let (key, row) = (state.lease.key(kind::LEASE), self.own_row(news.unwrap_or(acknowledged)));
+        let mut commit =
+            Commit { checks: vec![(key.clone(), Some(stored))], writes: vec![(key, Some(row.clone()))], urgent: true };
+        if news.is_some() {
+            let pins = Vec::from_iter(self.files.all().iter().flat_map(|file| file.ino.0.to_be_bytes()));
+            commit.writes.push((state.lease.key(kind::PINS), Some(pins.into())));
+        }
+        if self.store.commit_one(&commit)? == Outcome::Applied {
+            (keeper.stored, keeper.written_at) = (Some(row), Some(Instant::now()));
+        }
+        Ok(())
+    }
+
+    fn refresh(&self, keeper: &mut Keeper) -> Result<()> {
+        let (old, confirmed_at) = self.lease.state.read().clone();
+        let mut lease = old.lease;
+        let (began, volume, mut roster) = loop {
+            let began = Instant::now();
+            let (stored, mut roster) = read_roster(&*self.store)?;
+            let volume =
+                stored.as_deref().map(VolumeRow::decode).transpose()?.filter(|volume| volume.id == old.volume.id);
+            let volume = volume.ok_or_else(|| {
+                Error::Refused("the store no longer holds this volume; restore it, then start again".into())
+            })?;
+            if let Some(own) = roster.iter().position(|(id, ..)| *id == lease) {
+                keeper.stored = Some(roster.remove(own).2);
+                break (began, volume, roster);
+            }
+            if lease == old.lease && confirmed_at.is_some() {
+                log::warn!(
+                    "this process was paused or cut off past its lease; its locks are gone, and it takes a new lease"
+                );
+            }
+            lease = self.join(stored, volume, roster.len())?;
+        };
+        let watched_for = confirmed_at.map_or(Duration::ZERO, |at| at.elapsed().min(2 * POLL_EVERY));
+        self.revoke_dead(keeper, &mut roster, watched_for)?;
+        let other_writers = roster.iter().any(|(_, row, _)| row.writes);
+        let cache_age = if other_writers { self.options.cache_age } else { Duration::MAX };
+        let others = Vec::from_iter(roster.iter().map(|(id, ..)| *id));
+        if lease != old.lease || old.others.iter().any(|id| !others.contains(id)) {
+            self.chores.note_departure();
+        }
+        self.adopt_state(keeper, State { volume, lease, alone: others.is_empty(), others, other_writers, cache_age });
+        self.lease.state.write().1 = Some(began);
+        Ok(())
+    }
+
+    fn join(&self, stored: Option<Bytes>, volume: VolumeRow, leases: usize) -> Result<LeaseId> {
+        if leases >= MAX_LEASES {
+            return Err(Error::Refused(format!("{MAX_LEASES} processes have the volume open, which is the limit")));
+        }
+        let (lease, raised) = (LeaseId(fastrand::u64(1..)), VolumeRow { epoch: volume.epoch + 1, ..volume });
+        let writes =
+            vec![(VolumeRow::key(0), Some(raised.encode().into())), (lease.key(kind::LEASE), Some(self.own_row(0)))];
+        // After a conflict, the caller finds no row for this lease and joins again.
+        self.store.commit_one(&Commit { checks: vec![(VolumeRow::key(0), stored)], writes, urgent: true })?;
+        Ok(lease)
+    }
+
+    fn revoke_dead(&self, keeper: &mut Keeper, roster: &mut Roster, watched_for: Duration) -> Result<()> {
+        let one_host = self.settings.stores.iter().any(|store| store.backend.local_path().is_some());
+        let mut watched = HashMap::new();
+        for (id, row, value) in roster.iter() {
+            let unchanged = keeper.watched.get(id).filter(|(seen, _)| seen == value);
+            let silent_for = unchanged.map_or(Duration::ZERO, |(_, silent_for)| *silent_for + watched_for);
+            let is_dead = silent_for > EXPIRES_AFTER || self.lease.process.sees_ended(&row.process, one_host);
+            if is_dead && self.store.commit_one(&ending(*id, Some(value.clone())))? == Outcome::Applied {
+                log::info!("revoked the lease of process {} on {}", row.process.pid, row.process.host.escape_debug());
+                self.chores.note_departure();
+            } else {
+                watched.insert(*id, (value.clone(), silent_for));
+            }
+        }
+        roster.retain(|(id, ..)| watched.contains_key(id));
+        keeper.watched = watched;
+        Ok(())
+    }
+
+    fn adopt_state(&self, keeper: &mut Keeper, new: State) {
+        let old = self.state();
+        if *old != new {
+            keeper.must_invalidate |= !old.other_writers && (new.other_writers || new.lease != old.lease);
+            keeper.retired.push(Arc::downgrade(&old));
+            self.cache.clear();
+            self.lease.state.write().0 = Arc::new(new);
+        }
+    }
+
+    pub(super) fn end_lease(&self) -> Result<()> {
+        self.store.commit_one(&ending(self.state().lease, None)).map(drop)
+    }
+}
+
+impl super::Txn<'_> {
+    /// Changes a store's volume row, with no new epoch.
+    pub fn change_volume<T>(&mut self, store: u8, change: impl FnOnce(&mut VolumeRow) -> Result<T>) -> Result<T> {
+        self.urgent = true;
+        let stored = self
+            .get(&VolumeRow::key(store))?
+            .ok_or_else(|| Error::Refused(format!("store {store} has been emptied")))?;
+        let mut volume = VolumeRow::decode(&stored)?;
+        let value = change(&mut volume)?;
+        self.set(VolumeRow::key(store), Some(volume.encode()));
+        Ok(value)
+    }
+}

@@ -1,0 +1,286 @@
+//! POSIX record locks and `flock`, across processes. All the locks on a file are in one row; those whose lease has ended
+//! count for nothing. A request that must wait is parked, and holds no thread of its caller's.
+
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::files::OpenFile;
+use super::rows::{Ino, LeaseId, kind};
+use super::{Filer, Handle, Txn};
+use crate::codec::{Put, Reader};
+use crate::error::{Error, Result};
+
+const MAX_LOCKS_PER_FILE: usize = 16_384;
+const POLL_EVERY: Duration = Duration::from_millis(20);
+/// The kernel tells of a last `close` only after it has returned, so a request that may not wait still waits this long
+/// for a lock of this process that such a `close` would release.
+const CLOSE_GRACE: Duration = Duration::from_millis(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+    Unlock,
+}
+
+/// Who holds a lock, within one process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Locker {
+    pub owner: u64,
+    /// The two families of lock do not exclude each other.
+    pub is_flock: bool,
+    /// The caller's name for the handle that the lock was taken through. It is not stored.
+    pub via: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lock {
+    pub locker: Locker,
+    pub kind: LockKind,
+    pub start: u64,
+    /// The last byte.
+    pub end: u64,
+    pub pid: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Held {
+    lease: LeaseId,
+    lock: Lock,
+}
+
+impl Held {
+    fn is_own(&self, lease: LeaseId, locker: Locker) -> bool {
+        (self.lease, self.lock.locker.owner, self.lock.locker.is_flock) == (lease, locker.owner, locker.is_flock)
+    }
+
+    fn blocks(&self, lease: LeaseId, wanted: &Lock) -> bool {
+        let Lock { locker, kind, start, end, .. } = self.lock;
+        let contends = locker.is_flock == wanted.locker.is_flock && start <= wanted.end && wanted.start <= end;
+        let excludes =
+            wanted.kind != LockKind::Unlock && (kind == LockKind::Exclusive || wanted.kind == LockKind::Exclusive);
+        contends && excludes && !self.is_own(lease, wanted.locker)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.push(u8::from(self.lock.locker.is_flock) << 1 | u8::from(self.lock.kind == LockKind::Exclusive));
+        out.fixed(self.lease.0, 8);
+        out.fixed(self.lock.locker.owner, 8);
+        [self.lock.start, self.lock.end, self.lock.pid.into()].into_iter().for_each(|number| out.varint(number));
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self> {
+        let (flags, lease) = (reader.byte()?, LeaseId(reader.fixed(8)?));
+        let locker = Locker { owner: reader.fixed(8)?, is_flock: flags & 2 != 0, via: 0 };
+        let kind = if flags & 1 == 0 { LockKind::Shared } else { LockKind::Exclusive };
+        Ok(Self {
+            lease,
+            lock: Lock { locker, kind, start: reader.varint()?, end: reader.varint()?, pid: reader.varint()? },
+        })
+    }
+}
+
+impl Txn<'_> {
+    fn live_locks(&mut self, ino: Ino) -> Result<Vec<Held>> {
+        let Some(row) = self.get(&ino.key(kind::LOCKS))? else { return Ok(Vec::new()) };
+        let mut live = Vec::new();
+        for held in Reader::new("a locks row", &row).list(Held::decode)? {
+            let is_known = held.lease == self.state.lease || self.state.others.contains(&held.lease);
+            live.extend((is_known || self.peek(&held.lease.key(kind::LEASE))?.is_some()).then_some(held));
+        }
+        Ok(live)
+    }
+
+    fn store_locks(&mut self, ino: Ino, locks: &[Held]) -> Result<()> {
+        self.urgent = true;
+        let mut row = Vec::new();
+        row.varint(locks.len() as u64);
+        locks.iter().for_each(|held| held.encode(&mut row));
+        let (key, row) = (ino.key(kind::LOCKS), Some(row).filter(|_| !locks.is_empty()));
+        if self.get(&key)?.as_deref() != row.as_deref() {
+            self.set(key, row);
+        }
+        Ok(())
+    }
+
+    /// Returns the lock that is in the way, if one is.
+    fn set_lock(&mut self, ino: Ino, mut wanted: Lock) -> Result<Option<Held>> {
+        let (lease, mut locks) = (self.state.lease, self.live_locks(ino)?);
+        let blocker = locks.iter().find(|held| held.blocks(lease, &wanted)).copied();
+        // As in the kernel, converting a `flock` gives the old one up first, or two that both upgrade would wait for ever.
+        if blocker.is_some() && !wanted.locker.is_flock {
+            return Ok(blocker);
+        }
+        let (start, end) = (wanted.start, wanted.end);
+        for own in Vec::from_iter(locks.extract_if(.., |held| held.is_own(lease, wanted.locker))) {
+            let lock = own.lock;
+            if lock.kind == wanted.kind && lock.start <= end.saturating_add(1) && start <= lock.end.saturating_add(1) {
+                (wanted.start, wanted.end) = (wanted.start.min(lock.start), wanted.end.max(lock.end));
+                continue;
+            }
+            let before = (lock.start < start).then(|| Lock { end: lock.end.min(start - 1), ..lock });
+            let after = (lock.end > end).then(|| Lock { start: lock.start.max(end + 1), ..lock });
+            locks.extend(before.into_iter().chain(after).map(|lock| Held { lease, lock }));
+        }
+        if wanted.kind != LockKind::Unlock && blocker.is_none() {
+            if locks.len() >= MAX_LOCKS_PER_FILE {
+                return Err(Error::Refused(format!("inode {ino} has {MAX_LOCKS_PER_FILE} locks, which is the limit")));
+            }
+            locks.push(Held { lease, lock: wanted });
+        }
+        self.store_locks(ino, &locks)?;
+        Ok(blocker)
+    }
+}
+
+type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+
+struct Waiter {
+    /// The caller's name for the request.
+    request: u64,
+    file: Arc<OpenFile>,
+    lock: Lock,
+    /// The owner in this process that it waits for.
+    behind: Option<u64>,
+    gives_up_at: Option<Instant>,
+    /// `None` for an unlock that failed, and is tried until it works.
+    reply: Option<Reply>,
+}
+
+pub(super) struct Waiters {
+    parked: Mutex<Vec<Waiter>>,
+    changed: Condvar,
+    thread: Once,
+}
+
+impl Waiters {
+    pub fn new() -> Self {
+        Self { parked: Mutex::default(), changed: Condvar::new(), thread: Once::new() }
+    }
+
+    pub fn wake(&self) {
+        let _parked = self.parked.lock();
+        self.changed.notify_all();
+    }
+}
+
+impl Handle {
+    /// The lock that would be in the way of `wanted`. Its pid is 0 if it is held through another mount.
+    pub fn test_lock(&self, wanted: &Lock) -> Result<Option<Lock>> {
+        self.filer.read(|txn| {
+            let lease = txn.state.lease;
+            let blocker = txn.live_locks(self.ino())?.into_iter().find(|held| held.blocks(lease, wanted));
+            Ok(blocker.map(|held| Lock { pid: if held.lease == lease { held.lock.pid } else { 0 }, ..held.lock }))
+        })
+    }
+
+    /// Takes, changes or gives up a lock, and calls `reply` when that is done or has failed: at once, or from another
+    /// thread. Writes are flushed before a lock is given up, so that its next holder sees them.
+    pub fn set_lock(&self, lock: Lock, waits: bool, request: u64, reply: impl FnOnce(Result<()>) + Send + 'static) {
+        let flushed = if lock.kind != LockKind::Exclusive && !self.filer.state().alone { self.flush() } else { Ok(()) };
+        let mut waiter =
+            Waiter { request, file: self.file.clone(), lock, behind: None, gives_up_at: None, reply: None };
+        match self.filer.try_lock(&mut waiter) {
+            Ok(true) => return reply(if lock.kind == LockKind::Unlock { flushed } else { Ok(()) }),
+            Ok(false) if waits || (waiter.behind.is_some() && lock.locker.is_flock) => {}
+            Ok(false) => return reply(Err(Error::Locked)),
+            Err(error) => {
+                if lock.kind == LockKind::Unlock {
+                    self.filer.park(waiter);
+                }
+                return reply(Err(error));
+            }
+        }
+        waiter.gives_up_at = (!waits).then(|| Instant::now() + CLOSE_GRACE);
+        waiter.reply = Some(Box::new(reply));
+        self.filer.park(waiter);
+    }
+
+    pub fn has_lockers(&self) -> bool {
+        !self.file.lockers.lock().is_empty()
+    }
+
+    /// Gives up all the locks of the lockers that `ends` picks.
+    pub fn drop_locks(&self, ends: impl Fn(&Locker) -> bool) {
+        let ended = Vec::from_iter(self.file.lockers.lock().extract_if(.., |locker| ends(locker)));
+        for locker in ended {
+            self.set_lock(Lock { locker, kind: LockKind::Unlock, start: 0, end: u64::MAX, pid: 0 }, false, 0, drop);
+        }
+    }
+}
+
+impl Filer {
+    fn try_lock(&self, waiter: &mut Waiter) -> Result<bool> {
+        let (file, lock) = (&waiter.file, waiter.lock);
+        let result =
+            self.transact(|txn| Ok(txn.set_lock(file.ino, lock)?.map(|held| (held.lease == txn.state.lease, held))));
+        // After an error the lock may be held all the same, so a `close` must give it up.
+        if lock.kind != LockKind::Unlock && !matches!(result, Ok(Some(_))) {
+            let mut lockers = file.lockers.lock();
+            lockers.retain(|locker| Locker { via: lock.locker.via, ..*locker } != lock.locker);
+            lockers.push(lock.locker);
+        }
+        let blocker = result?;
+        waiter.behind = blocker.filter(|(is_local, _)| *is_local).map(|(_, held)| held.lock.locker.owner);
+        if blocker.is_none() {
+            self.waiters.changed.notify_all();
+        }
+        Ok(blocker.is_none())
+    }
+
+    fn park(self: &Arc<Self>, mut waiter: Waiter) {
+        let mut parked = self.waiters.parked.lock();
+        let waits_for =
+            |owner: &u64| parked.iter().find(|other| other.lock.locker.owner == *owner).and_then(|other| other.behind);
+        let closes_cycle =
+            std::iter::successors(waiter.behind, waits_for).take(16).any(|owner| owner == waiter.lock.locker.owner);
+        if let Some(reply) = waiter.reply.take_if(|_| closes_cycle && !waiter.lock.locker.is_flock) {
+            return reply(Err(Error::Deadlock));
+        }
+        parked.push(waiter);
+        self.waiters.changed.notify_all();
+        self.waiters
+            .thread
+            .call_once(|| self.spawn("locks", |filer| filer.run_waiters()).expect("a thread for lock waiters"));
+    }
+
+    /// Ends a request's wait. False if it is not waiting.
+    pub fn cancel_lock(&self, request: u64) -> bool {
+        let is_it = |waiter: &mut Waiter| waiter.request == request && waiter.reply.is_some();
+        let reply = self.waiters.parked.lock().extract_if(.., is_it).next().and_then(|waiter| waiter.reply);
+        reply.map(|reply| reply(Err(Error::Interrupted))).is_some()
+    }
+
+    fn run_waiters(&self) {
+        let mut parked = self.waiters.parked.lock();
+        while !self.is_stopping() {
+            parked.retain_mut(|waiter| {
+                let result = match self.try_lock(waiter) {
+                    Ok(true) => Ok(()),
+                    Ok(false) if waiter.gives_up_at.is_some_and(|at| at <= Instant::now()) => Err(Error::Locked),
+                    Err(error) if waiter.reply.is_some() => Err(error),
+                    _ => return true,
+                };
+                waiter.reply.take().into_iter().for_each(|reply| reply(result.clone()));
+                false
+            });
+            if parked.is_empty() {
+                self.waiters.changed.wait(&mut parked);
+            } else {
+                let in_grace = parked.iter().any(|waiter| waiter.gives_up_at.is_some());
+                self.waiters.changed.wait_for(&mut parked, if in_grace { CLOSE_GRACE } else { POLL_EVERY });
+            }
+        }
+    }
+
+    pub(super) fn drop_dead_locks(&self) -> Result<()> {
+        self.each_tracked(kind::LOCKS, |keys| {
+            keys.iter().try_for_each(|key| {
+                let ino = Ino::of(key)?;
+                self.transact(|txn| txn.live_locks(ino).and_then(|live| txn.store_locks(ino, &live)))
+            })
+        })
+    }
+}

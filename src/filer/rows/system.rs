@@ -1,0 +1,203 @@
+//! The rows that describe the volume itself, and the processes that have it open.
+
+use std::time::Duration;
+
+use super::{SYSTEM, Stamp, kind};
+use crate::codec::{Put, Reader};
+use crate::error::{Error, Result};
+use crate::packs::VolumeId;
+use crate::settings::VolumePath;
+use crate::store::{Key, Partition};
+
+pub const FORMAT_VERSION: u64 = 1;
+
+/// What makes a commit keep the rows that it replaces.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct History {
+    /// The retention window; zero if there is none.
+    pub keep: Duration,
+    /// The window holds every version from this moment on.
+    pub complete_since: Stamp,
+    /// Zero if there is no snapshot.
+    pub latest_snapshot: Stamp,
+    /// Snapshots that have no stamp yet. While there is one, every version is kept.
+    pub snapshots_begun: u32,
+    /// `OLD` rows may exist.
+    pub ever_kept: bool,
+}
+
+impl History {
+    pub fn is_on(&self) -> bool {
+        self.keeps(Stamp(0))
+    }
+
+    /// Whether a row written at `since` must be kept when it is replaced.
+    pub fn keeps(&self, since: Stamp) -> bool {
+        !self.keep.is_zero()
+            || self.snapshots_begun > 0
+            || (self.latest_snapshot.0 > 0 && since <= self.latest_snapshot)
+    }
+}
+
+/// The main store's describes the volume. That of any other store holds the id and the data epoch alone.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct VolumeRow {
+    pub id: VolumeId,
+    /// Raised to make every process take note of a change; see `lease`.
+    pub epoch: u64,
+    /// Never behind the epoch in the data root's marker, unless the store was rolled back.
+    pub data_epoch: u64,
+    /// The location of each store, by its number.
+    pub locations: Vec<VolumePath>,
+    pub super_large: Vec<VolumePath>,
+    pub history: History,
+    /// A quota has been set somewhere, so writers must look for them.
+    pub has_quotas: bool,
+}
+
+impl VolumeRow {
+    pub fn key(store: u8) -> Key {
+        Key { partition: Partition { store, ..SYSTEM }, row: vec![kind::VOLUME] }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        out.varint(FORMAT_VERSION);
+        out.extend(self.id.0.to_be_bytes());
+        let History { keep, complete_since, latest_snapshot, snapshots_begun, ever_kept } = self.history;
+        let numbers = [
+            self.epoch,
+            self.data_epoch,
+            keep.as_millis() as u64,
+            complete_since.0,
+            latest_snapshot.0,
+            snapshots_begun.into(),
+        ];
+        numbers.into_iter().for_each(|number| out.varint(number));
+        out.extend([u8::from(ever_kept), u8::from(self.has_quotas)]);
+        for paths in [&self.locations, &self.super_large] {
+            out.varint(paths.len() as u64);
+            paths.iter().for_each(|path| out.bytes(path.as_bytes()));
+        }
+        out
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        let reader = &mut Reader::new("the volume row", value);
+        let version: u64 = reader.varint()?;
+        if version > FORMAT_VERSION {
+            return Err(Error::Refused(format!(
+                "the volume has format {version}, and this vastfs reads up to format {FORMAT_VERSION}; upgrade vastfs"
+            )));
+        }
+        let path = |reader: &mut Reader<'_>| VolumePath::parse(reader.bytes()?).map_err(|_| reader.damaged());
+        Ok(Self {
+            id: VolumeId(u128::from(reader.fixed(8)?) << 64 | u128::from(reader.fixed(8)?)),
+            epoch: reader.varint()?,
+            data_epoch: reader.varint()?,
+            history: History {
+                keep: Duration::from_millis(reader.varint()?),
+                complete_since: Stamp(reader.varint()?),
+                latest_snapshot: Stamp(reader.varint()?),
+                snapshots_begun: reader.varint()?,
+                ever_kept: reader.byte()? != 0,
+            },
+            has_quotas: reader.byte()? != 0,
+            locations: reader.list(path)?,
+            super_large: reader.list(path)?,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LeaseId(pub u64);
+
+impl LeaseId {
+    /// Its `LEASE` row, or its `PINS` row: the numbers of the files that it had open at its last acknowledgement.
+    pub fn key(self, kind: u8) -> Key {
+        Key { partition: SYSTEM, row: [&[kind], &self.0.to_be_bytes()[..]].concat() }
+    }
+
+    pub fn of(key: &Key) -> Result<Self> {
+        let mut reader = Reader::new("a key", &key.row);
+        reader.byte()?;
+        reader.fixed(8).map(Self)
+    }
+}
+
+/// Enough for a neighbour to tell at once that a process has died.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Process {
+    pub host: String,
+    pub boot: String,
+    /// The namespaces in which `pid` and `started_ticks` have their meaning.
+    pub namespaces: String,
+    pub pid: u32,
+    pub started_ticks: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct LeaseRow {
+    pub process: Process,
+    /// Such as `mount /home/users`.
+    pub role: String,
+    /// It may change names, attributes or content.
+    pub writes: bool,
+    /// The latest epoch under which all of its work now runs.
+    pub acknowledged: u64,
+    /// Its clock when it wrote this row. Others use it only to see that the row changes, and to stamp snapshots.
+    pub clock: Stamp,
+}
+
+impl LeaseRow {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = vec![self.writes.into()];
+        let Process { host, boot, namespaces, pid, started_ticks } = &self.process;
+        [self.acknowledged, self.clock.0, (*pid).into(), *started_ticks]
+            .into_iter()
+            .for_each(|number| out.varint(number));
+        [host, boot, namespaces, &self.role].into_iter().for_each(|text| out.bytes(text.as_bytes()));
+        out
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        let reader = &mut Reader::new("a lease row", value);
+        let text = |reader: &mut Reader<'_>| reader.bytes().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Ok(Self {
+            writes: reader.byte()? != 0,
+            acknowledged: reader.varint()?,
+            clock: Stamp(reader.varint()?),
+            process: Process {
+                pid: reader.varint()?,
+                started_ticks: reader.varint()?,
+                host: text(reader)?,
+                boot: text(reader)?,
+                namespaces: text(reader)?,
+            },
+            role: text(reader)?,
+        })
+    }
+}
+
+/// A finished pack that no writer will point any more rows at.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PackRow {
+    pub size: u64,
+    /// The length of its blobs before compression, once for each owner.
+    pub content_bytes: u64,
+    /// The part of `content_bytes` that files are thought to have let go of. It only advises the compactor.
+    pub dead_bytes: u64,
+}
+
+impl PackRow {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        [self.size, self.content_bytes, self.dead_bytes].into_iter().for_each(|number| out.varint(number));
+        out
+    }
+
+    pub fn decode(value: &[u8]) -> Result<Self> {
+        let reader = &mut Reader::new("a pack row", value);
+        Ok(Self { size: reader.varint()?, content_bytes: reader.varint()?, dead_bytes: reader.varint()? })
+    }
+}

@@ -1,0 +1,140 @@
+//! One request in flight, and the kinds of reply that it can end in.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fuser::{Errno, Generation, INodeNo, Mode, OpenFlags, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyXattr};
+
+use super::Mount;
+use crate::error::{Error, Result};
+use crate::filer::rows::Ino;
+use crate::filer::{Changes, Node, State, Txn, XattrMode};
+
+/// With the filer's own cache, this stays under a second.
+const SHARED_TTL: Duration = Duration::from_millis(700);
+const SOLE_TTL: Duration = Duration::from_secs(3600);
+
+/// Sends the reply that `$send` makes of a success, or the errno of a failure.
+macro_rules! answer {
+    ($call:ident, $reply:ident, $result:expr, $value:pat => $send:expr) => {
+        match $result {
+            Ok($value) => $send,
+            Err(error) => $reply.error($call.errno(error)),
+        }
+    };
+}
+pub(super) use answer;
+
+impl Mount {
+    pub(super) fn call(&self, name: &'static str, subject: INodeNo) -> Call<'_> {
+        let began = self.observer.as_ref().map(|_| Instant::now());
+        Call { mount: self, name, subject: self.ino(subject), state: self.filer.state(), began, faulted: false.into() }
+    }
+}
+
+/// One request. It holds the filer's state until its reply is sent, so no reply can arrive after the invalidation that
+/// should have covered it.
+pub struct Call<'a> {
+    mount: &'a Mount,
+    name: &'static str,
+    pub subject: Ino,
+    state: Arc<State>,
+    began: Option<Instant>,
+    faulted: std::cell::Cell<bool>,
+}
+
+impl Call<'_> {
+    pub fn ttl(&self) -> Duration {
+        let can_invalidate = self.mount.kernel.get().is_some_and(|kernel| kernel.has_epochs);
+        if can_invalidate && !self.state.other_writers { SOLE_TTL } else { SHARED_TTL }
+    }
+
+    pub fn errno(&self, error: Error) -> Errno {
+        if error.is_fault() {
+            self.faulted.set(true);
+            let is_damage = matches!(error, Error::Damaged(_) | Error::PackGone(_));
+            let path = is_damage.then(|| self.mount.filer.path_of(self.subject).ok()).flatten().flatten();
+            log::error!(
+                "{} of {}: {error}",
+                self.name,
+                path.map_or_else(|| format!("inode {}", self.subject), |path| path.to_string())
+            );
+        }
+        Errno::from_i32(error.errno())
+    }
+
+    pub fn transact<T>(&self, mut work: impl FnMut(&mut Txn<'_>, &Node) -> Result<T>) -> Result<T> {
+        self.mount
+            .filer
+            .transact(|txn| self.mount.held.verify(txn.peek_node(self.subject)?).and_then(|node| work(txn, &node)))
+    }
+
+    pub fn read<T>(&self, mut work: impl FnMut(&mut Txn<'_>, &Node) -> Result<T>) -> Result<T> {
+        self.mount.filer.read(|txn| match txn.find_node(self.subject)? {
+            Some(node) => work(txn, &self.mount.held.verify(node)?),
+            None => work(txn, &self.mount.held.removed(self.subject).ok_or(Error::Stale)?),
+        })
+    }
+
+    pub fn entry(&self, reply: ReplyEntry, node: Result<Node>) {
+        answer!(self, reply, node, node => {
+            self.mount.held.add_lookup(&node);
+            reply.entry(&self.ttl(), &self.mount.attr(&node), Generation(node.inode.generation.into()));
+        });
+    }
+
+    pub fn attr(&self, reply: ReplyAttr, node: Result<Node>) {
+        answer!(self, reply, node, node => {
+            self.mount.held.with(node.ino, |held| held.size = node.size());
+            reply.attr(&self.ttl(), &self.mount.attr(&node));
+        });
+    }
+
+    pub fn created(&self, reply: ReplyCreate, node: Result<Node>, flags: OpenFlags) {
+        answer!(self, reply, node, node => {
+            self.mount.held.add_lookup(&node);
+            let (handle, flags) = self.mount.register(self.mount.filer.hold(node.ino, node.inode.generation), &node, flags);
+            reply.created(&self.ttl(), &self.mount.attr(&node), Generation(node.inode.generation.into()), handle, flags);
+        });
+    }
+
+    pub fn done(&self, reply: ReplyEmpty, result: Result<()>) {
+        answer!(self, reply, result, () => reply.ok());
+    }
+
+    pub fn sized(&self, reply: ReplyXattr, room: u32, bytes: Result<Vec<u8>>) {
+        answer!(self, reply, bytes, bytes => match bytes.len() as u32 {
+            len if room == 0 => reply.size(len),
+            len if len > room => reply.error(Errno::ERANGE),
+            _ => reply.data(&bytes),
+        });
+    }
+
+    pub fn change_xattr(&self, name: &OsStr, value: Option<&[u8]>, mode: XattrMode, drop_setgid: bool) -> Result<()> {
+        if !is_users_xattr(name.as_bytes()) {
+            return Err(Error::Unsupported);
+        }
+        self.mount.filer.after_writes(self.subject, false, |txn| {
+            self.mount.held.verify(txn.peek_node(self.subject)?)?;
+            let node = txn.set_xattr(self.subject, name.as_bytes(), value, mode)?;
+            let without_setgid = Changes { mode: Some(node.inode.mode & !Mode::S_ISGID.bits()), ..Changes::default() };
+            if drop_setgid { txn.change(node.ino, &without_setgid).map(drop) } else { Ok(()) }
+        })
+    }
+}
+
+/// The kernel checks no permission on other names, so they are not offered; nor are the filer's own.
+pub fn is_users_xattr(name: &[u8]) -> bool {
+    [&b"user."[..], b"trusted.", b"security."].iter().any(|space| name.starts_with(space))
+        || matches!(name, b"system.posix_acl_access" | b"system.posix_acl_default")
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        if let (Some(observe), Some(began)) = (&self.mount.observer, self.began) {
+            observe(self.name, began.elapsed(), self.faulted.get());
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The mount: translates between the kernel and the filer, and keeps the kernel's caches honest.
+//!
+//! While no other process writes to the volume, every change passes through this kernel, which may then cache for long.
+//! When a writer joins, those caches are invalidated before it may act, and from then on they last under a second.
+
+mod call;
+mod held;
+mod listing;
+mod mountpoint;
+mod opening;
+mod options;
+mod requests;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use fuser::{FileAttr, FileType, INodeNo, Notifier, Session};
+
+use crate::error::{Error, Result};
+use crate::filer::rows::{Body, Ino, Kind};
+use crate::filer::{Filer, Node, Observer, Txn};
+pub use mountpoint::{detach, prepare as prepare_mountpoint};
+pub use options::MountOptions;
+
+/// What programs are told to read and write at a time.
+const BLOCK_BYTES: u32 = 128 << 10;
+
+/// One mount's state. `requests` answers the kernel from it.
+pub struct Mount {
+    filer: Arc<Filer>,
+    /// The directory at the mount point, which the kernel calls 1.
+    root: Ino,
+    held: held::HeldInodes,
+    opens: opening::Opens,
+    listings: listing::Listings,
+    kernel: OnceLock<Kernel>,
+    observer: Option<Observer>,
+}
+
+struct Kernel {
+    notifier: Notifier,
+    /// It can drop all its names at once, without which they are never cached for long.
+    has_epochs: bool,
+}
+
+/// A mount that the kernel has accepted, and that answers once it runs.
+pub struct Mounted(Session<requests::Requests>);
+
+pub fn mount(
+    filer: Arc<Filer>,
+    root: Ino,
+    mountpoint: &Path,
+    options: &MountOptions,
+    observer: Option<Observer>,
+) -> Result<Mounted> {
+    let (held, opens, listings) = Default::default();
+    let mount = Arc::new(Mount { filer, root, held, opens, listings, kernel: OnceLock::new(), observer });
+    mount.held.add_lookup(&mount.filer.stat(root)?);
+    let session =
+        Session::new(requests::Requests(mount.clone()), mountpoint, &options.to_config(&mount.filer.settings));
+    let session = session
+        .map_err(|error| Error::Io(format!("mounting at {}: {}", mountpoint.display(), error.to_string().trim())))?;
+    mount
+        .kernel
+        .get_or_init(|| Kernel { notifier: session.notifier(), has_epochs: session.notifier().inc_epoch().is_ok() });
+    let weak = Arc::downgrade(&mount);
+    mount.filer.on_shared(move || weak.upgrade().iter().for_each(|mount| mount.invalidate_all()));
+    Ok(Mounted(session))
+}
+
+impl Mounted {
+    /// A function that unmounts, unless the mount is busy.
+    pub fn unmounter(&mut self) -> impl FnOnce() -> bool + use<> {
+        let mut unmounter = self.0.unmount_callable();
+        move || unmounter.unmount().is_ok()
+    }
+
+    /// Answers requests until it is unmounted.
+    pub fn run(self) -> Result<()> {
+        self.0.run().map_err(|error| Error::Io(format!("talking to the kernel: {error}")))
+    }
+}
+
+impl Mount {
+    fn ino(&self, number: INodeNo) -> Ino {
+        if number == INodeNo::ROOT { self.root } else { Ino(number.0) }
+    }
+
+    fn number(&self, ino: Ino) -> INodeNo {
+        if ino == self.root { INodeNo::ROOT } else { INodeNo(ino.0) }
+    }
+
+    /// The inode that the kernel means, and not another that has come to have its number.
+    fn node(&self, txn: &mut Txn<'_>, number: INodeNo) -> Result<Node> {
+        self.held.verify(txn.peek_node(self.ino(number))?)
+    }
+
+    fn attr(&self, node: &Node) -> FileAttr {
+        let inode = &node.inode;
+        FileAttr {
+            ino: self.number(node.ino),
+            size: node.size(),
+            blocks: if let Body::File(file) = &inode.body { file.filled.min(file.size).div_ceil(512) } else { 0 },
+            atime: inode.atime.into(),
+            mtime: inode.mtime.into(),
+            ctime: inode.ctime.into(),
+            crtime: inode.ctime.into(),
+            kind: file_type(inode.kind()),
+            perm: inode.mode,
+            nlink: node.link_count(),
+            uid: inode.uid,
+            gid: inode.gid,
+            rdev: if let Body::Special { device, .. } = inode.body { device } else { 0 },
+            blksize: BLOCK_BYTES,
+            flags: 0,
+        }
+    }
+
+    /// Makes the kernel ask for an inode's attributes again, and if `with_content`, for its content.
+    fn invalidate(&self, ino: Ino, with_content: bool) {
+        if let Some(kernel) = self.kernel.get() {
+            // It fails only if the kernel has let go of the inode, or of the mount.
+            let _ = kernel.notifier.inval_inode(self.number(ino), if with_content { 0 } else { -1 }, 0);
+        }
+    }
+
+    fn invalidate_all(&self) {
+        if self.kernel.get().is_some_and(|kernel| kernel.notifier.inc_epoch().is_ok()) {
+            self.held.each(|ino| self.invalidate(ino, false));
+        }
+    }
+}
+
+const KINDS: [(Kind, FileType); 7] = [
+    (Kind::File, FileType::RegularFile),
+    (Kind::Directory, FileType::Directory),
+    (Kind::Symlink, FileType::Symlink),
+    (Kind::Fifo, FileType::NamedPipe),
+    (Kind::Socket, FileType::Socket),
+    (Kind::CharDevice, FileType::CharDevice),
+    (Kind::BlockDevice, FileType::BlockDevice),
+];
+
+fn file_type(kind: Kind) -> FileType {
+    KINDS[kind as usize].1
+}

@@ -1,0 +1,71 @@
+//! The mount point: refusing one that would hide something, and clearing one that a dead mount has left.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::Command;
+
+use rustix::io::Errno;
+use rustix::mount::{UnmountFlags, unmount};
+
+use crate::error::{At, Error, Result};
+
+/// The absolute form of a path, with the links resolved in as much of it as exists.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path).at(path)?.components() {
+        if part == Component::ParentDir {
+            _ = resolved.pop()
+        } else {
+            resolved.push(part)
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    Ok(resolved)
+}
+
+fn has_vastfs_mount(path: &Path) -> bool {
+    let escape =
+        |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
+    let escaped = Vec::from_iter(path.as_os_str().as_bytes().iter().flat_map(escape));
+    let mounts = std::fs::read("/proc/self/mounts").unwrap_or_default();
+    mounts
+        .split(|&byte| byte == b'\n')
+        .any(|line| line.split(|&byte| byte == b' ').skip(1).take(2).eq([&escaped[..], b"fuse.vastfs"]))
+}
+
+/// Checks a mount point, without making it, and returns its absolute form. `volume_paths` must stay reachable.
+pub fn prepare<'a>(mountpoint: &Path, volume_paths: impl IntoIterator<Item = &'a Path>) -> Result<PathBuf> {
+    let resolved = resolve(mountpoint)?;
+    let refuse = |why: String| Err(Error::Refused(format!("{} {why}", mountpoint.display())));
+    for path in volume_paths {
+        if resolve(path)?.starts_with(&resolved) {
+            return refuse(format!(
+                "would hide {}, which is part of the volume; keep the volume elsewhere",
+                path.display()
+            ));
+        }
+    }
+    if has_vastfs_mount(&resolved) {
+        match rustix::fs::statfs(&resolved) {
+            Err(Errno::NOTCONN | Errno::CONNABORTED) => detach(&resolved)?,
+            _ => return refuse("already has a vastfs mount; unmount it first".into()),
+        }
+    }
+    match resolved.read_dir().map(|mut entries| entries.next().is_some()) {
+        Ok(true) => {
+            refuse("holds files, which a mount would hide; move them away, or choose an empty directory".into())
+        }
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Error::io(mountpoint, error)),
+        _ => Ok(resolved),
+    }
+}
+
+/// Takes a mount out of the tree, even if files are open on it.
+pub fn detach(mountpoint: &Path) -> Result<()> {
+    match unmount(mountpoint, UnmountFlags::DETACH) {
+        Err(Errno::PERM) => {}
+        other => return other.at(mountpoint),
+    }
+    let output = Command::new("fusermount3").args(["-u", "-z", "--"]).arg(mountpoint).output().at("fusermount3")?;
+    if output.status.success() { Ok(()) } else { Err(Error::Io(String::from_utf8_lossy(&output.stderr).trim().into())) }
+}

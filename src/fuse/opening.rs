@@ -1,0 +1,132 @@
+//! Opening files: the table of handles, and close-to-open consistency with a kernel that does not refresh sizes on open.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use fuser::{FileHandle, FopenFlags, OpenAccMode, OpenFlags};
+use parking_lot::{Mutex, RwLock};
+
+use super::Mount;
+use super::held::Version;
+use crate::error::{Error, Result};
+use crate::filer::rows::Ino;
+use crate::filer::{Changes, Handle, Node};
+
+/// The kernel repeats an `open` that got `ESTALE` once, at once.
+const RETRY_WITHIN: Duration = Duration::from_secs(1);
+
+pub struct Open {
+    pub handle: Handle,
+    /// What the file was when it was opened.
+    version: Version,
+    pub writes: bool,
+}
+
+#[derive(Default)]
+pub struct Opens {
+    table: RwLock<HashMap<u64, Arc<Open>>>,
+    last_number: AtomicU64,
+    /// The threads that were last sent back to look a file up again.
+    retrying: Mutex<HashMap<u32, Instant>>,
+    /// The kernel keeps its cache right across writes that bypass it.
+    pub may_bypass_cache: AtomicBool,
+}
+
+impl Opens {
+    pub fn get(&self, number: FileHandle) -> Result<Arc<Open>> {
+        self.table.read().get(&number.0).cloned().ok_or(Error::Stale)
+    }
+
+    fn is_retry(&self, pid: u32) -> bool {
+        self.retrying.lock().remove(&pid).is_some_and(|at| at.elapsed() < RETRY_WITHIN)
+    }
+
+    fn expect_retry(&self, pid: u32) {
+        let mut retrying = self.retrying.lock();
+        retrying.retain(|_, at| at.elapsed() < RETRY_WITHIN);
+        retrying.insert(pid, Instant::now());
+    }
+}
+
+impl Mount {
+    pub(super) fn open(
+        &self,
+        ino: Ino,
+        flags: OpenFlags,
+        drop_privileges: bool,
+        pid: u32,
+    ) -> Result<(FileHandle, FopenFlags)> {
+        let truncates = flags.0 & libc::O_TRUNC != 0;
+        let opened = self.filer.open(ino, self.held.generation(ino)?);
+        let is_gone =
+            opened.as_ref().map_or_else(|error| *error == Error::Stale, |(_, node)| node.inode.links.is_empty());
+        let is_resized = opened
+            .as_ref()
+            .is_ok_and(|(_, node)| !truncates && self.held.with(ino, |held| held.size) != Some(node.size()));
+        if !self.opens.is_retry(pid) && (is_gone || is_resized) {
+            if is_gone && self.filer.state().other_writers {
+                self.filer.forget_cached_rows();
+            }
+            self.invalidate(ino, false);
+            self.opens.expect_retry(pid);
+            return Err(Error::Stale);
+        }
+        let (handle, mut node) = opened?;
+        if truncates {
+            let had_privileges = node.privileges() != 0;
+            node = self.filer.change(ino, &Changes { size: Some(0), drop_privileges, ..Changes::default() })?;
+            self.held.with(ino, |held| held.size = 0);
+            if had_privileges {
+                self.invalidate(ino, false);
+            }
+        }
+        Ok(self.register(handle, &node, flags))
+    }
+
+    pub(super) fn register(&self, handle: Handle, node: &Node, flags: OpenFlags) -> (FileHandle, FopenFlags) {
+        let (version, writes) = (Version::of(node), flags.acc_mode() != OpenAccMode::O_RDONLY);
+        let mut reply = FopenFlags::empty();
+        reply.set(FopenFlags::FOPEN_KEEP_CACHE, !self.expect_pages(node.ino, version));
+        reply.set(FopenFlags::FOPEN_NOFLUSH, !writes && !handle.has_lockers());
+        // Bypassing the cache saves a copy and a question about capabilities, and lets an append land at the true end.
+        let bypasses = flags.acc_mode() == OpenAccMode::O_WRONLY || (writes && flags.0 & libc::O_APPEND != 0);
+        reply.set(FopenFlags::FOPEN_DIRECT_IO, bypasses && self.opens.may_bypass_cache.load(Relaxed));
+        let number = self.opens.last_number.fetch_add(1, Relaxed) + 1;
+        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes }));
+        (FileHandle(number), reply)
+    }
+
+    /// True if the kernel must drop the file's pages, since they may be of another version.
+    fn expect_pages(&self, ino: Ino, version: Version) -> bool {
+        let differs = |held: &mut super::held::Held| {
+            held.pages = if held.pages == version { version } else { version.pending() };
+            held.pages != version
+        };
+        self.held.with(ino, differs).unwrap_or(true)
+    }
+
+    /// The kernel has dropped the pages of other versions.
+    fn confirm_pages(&self, ino: Ino, version: Version) {
+        self.held.with(ino, |held| held.pages = if held.pages == version.pending() { version } else { held.pages });
+    }
+
+    pub(super) fn release(&self, number: FileHandle) {
+        let Some(open) = self.opens.table.write().remove(&number.0) else { return };
+        self.confirm_pages(open.handle.ino(), open.version);
+        open.handle.drop_locks(|locker| locker.via == number.0);
+    }
+
+    /// Whoever takes a lock must see what its last holder wrote, through any mount.
+    pub(super) fn refresh_after_lock(&self, handle: &Handle) -> Result<()> {
+        if !self.filer.state().alone {
+            let version = Version::of(&handle.refresh()?);
+            if self.expect_pages(handle.ino(), version) {
+                self.invalidate(handle.ino(), true);
+                self.confirm_pages(handle.ino(), version);
+            }
+        }
+        Ok(())
+    }
+}
