@@ -15,8 +15,8 @@ use tokio::runtime::Runtime;
 
 use super::{Process, eventually, free_port};
 
-/// These shorten the start, and the making of a table.
-const JAVA_OPTIONS: &str = "-XX:TieredStopAtLevel=1 -Dcassandra.test.flush_local_schema_changes=false";
+/// It shortens the start, at some cost in speed later.
+const JAVA_OPTIONS: &str = "-XX:TieredStopAtLevel=1";
 
 pub struct Node {
     pub address: SocketAddr,

@@ -146,7 +146,7 @@ impl Patience {
 }
 
 fn tls_config(ca_file: Option<&Path>) -> Result<Arc<rustls::ClientConfig>> {
-    let bad = |why: &dyn Display| Error::Refused(format!("`ca_file` in [cassandra]: {why}"));
+    let bad = |why: &dyn Display| Error::Refused(format!("`caFile` in [cassandra]: {why}"));
     let authorities = match ca_file {
         Some(path) => CertificateDer::pem_file_iter(path)
             .and_then(Iterator::collect)

@@ -34,10 +34,10 @@ impl Settings {
             (Some(_), None) => return Err(table.missing("password")),
             (None, Some(_)) => return Err(table.missing("user")),
         };
-        let ca_file = table.path("ca_file", base)?;
+        let ca_file = table.path("caFile", base)?;
         let tls = table.optional("tls")?.unwrap_or(ca_file.is_some());
         if ca_file.is_some() && !tls {
-            return Err(table.bad("ca_file", "it has no effect with `tls = false`; remove one of them"));
+            return Err(table.bad("caFile", "it has no effect with `tls = false`; remove one of them"));
         }
         let datacenter = table.optional("datacenter")?;
         let table = name(table, "table")?.unwrap_or_else(|| "vastfs".into());
