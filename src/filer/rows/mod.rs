@@ -20,6 +20,7 @@
 
 mod extent;
 mod inode;
+mod pack;
 mod system;
 mod time;
 
@@ -34,7 +35,8 @@ use crate::settings::VolumePath;
 use crate::store::{Key, Partition};
 pub use extent::{CHUNK_BYTES, Extent, SPAN_BYTES, Source};
 pub use inode::{Body, Directory, File, Inode, Kind, Link, Placement, Quota, Usage, Xattr};
-pub use system::{FORMAT_VERSION, History, LeaseId, LeaseRow, PackRow, Process, VolumeRow};
+pub use pack::*;
+pub use system::{FORMAT_VERSION, History, LeaseId, LeaseRow, Process, VolumeRow};
 pub use time::{Stamp, Timestamp};
 
 pub mod kind {
