@@ -86,6 +86,8 @@ impl Servers {
                 match reply {
                     Ok(value) => answers[index] = Ok(value),
                     Err(Fault::Fatal(error)) => answers[index] = Err(error),
+                    Err(Fault::DiskFull(why)) if round == 1 => answers[index] = Err(Error::Full(why)),
+                    Err(Fault::DiskFull(why)) => answers[index] = Err(Error::Io(why)),
                     Err(fault)
                         if Instant::now() >= deadline || round >= ROUNDS_WHEN_DOWN && node.is_down.load(Relaxed) =>
                     {

@@ -13,6 +13,8 @@ pub enum Fault {
     NotReady(String),
     /// Another node of the cluster has the slot for good, or has this key while the slot moves.
     Redirected { to: Address, for_good: bool },
+    /// The server refused this attempt without looking for the receipt of an earlier one.
+    DiskFull(String),
     /// Trying again would not help.
     Fatal(Error),
 }
@@ -39,7 +41,7 @@ impl Fault {
             "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "NOREPLICAS" | "NOSCRIPT"
             | "UNBLOCKED" => Self::NotReady(said()),
             "OOM" => Self::Fatal(Error::Full(format!("Redis at {server} is full; raise `maxmemory`, or delete files"))),
-            "MISCONF" if detail.contains("No space left") => Self::Fatal(Error::Full(said())),
+            "MISCONF" if detail.contains("No space left") => Self::DiskFull(said()),
             "NOPERM" => Self::Fatal(Error::Refused(format!("{}; allow it with ACL SETUSER", said()))),
             "DAMAGED" | "WRONGTYPE" => Self::Fatal(Error::Damaged(format!("{}; restore it from a backup", said()))),
             _ => Self::Fatal(Error::Io(said())),
@@ -48,7 +50,7 @@ impl Fault {
 
     pub fn into_error(self) -> Error {
         match self {
-            Self::Unreachable(why) | Self::NotReady(why) => Error::Io(why),
+            Self::Unreachable(why) | Self::NotReady(why) | Self::DiskFull(why) => Error::Io(why),
             Self::Redirected { to, .. } => Error::Io(format!("Redis Cluster keeps redirecting, last to {to}")),
             Self::Fatal(error) => error,
         }

@@ -17,6 +17,9 @@ pub use cluster::Cluster;
 pub use proxy::Proxy;
 pub use sentinel::Sentinels;
 
+/// With `everysec`, a slow disk makes Redis acknowledge writes that it still holds in memory, and a kill loses them.
+const USUAL_CONFIG: &str = "appendonly yes\nappendfsync no\nsave \"\"\nrepl-diskless-sync-delay 0";
+
 /// How to start a server.
 #[derive(Clone)]
 pub struct Recipe {
@@ -75,7 +78,7 @@ impl Server {
 
     fn launch(recipe: &Recipe, is_sentinel: bool) -> Self {
         let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
-        let usual = if is_sentinel { "" } else { "appendonly yes\nsave \"\"\nrepl-diskless-sync-delay 0" };
+        let usual = if is_sentinel { "" } else { USUAL_CONFIG };
         let listen = match recipe.tls.as_deref().map(Path::display) {
             None => format!("port {port}"),
             Some(tls) => format!(
@@ -136,7 +139,7 @@ impl Server {
         self.ask::<InfoDict>("INFO everything").get(field).unwrap()
     }
 
-    fn try_ask<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
+    pub fn try_ask<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
         let password = self.recipe.config.lines().find_map(|line| line.strip_prefix("requirepass "));
         let url = self.url().replace("//", &password.map_or("//".into(), |password| format!("//:{password}@")));
         let client = match &self.recipe.tls {

@@ -1,11 +1,18 @@
 //! The Redis store, on real servers.
 
+mod access;
+mod costs;
+mod faults;
+mod files;
+mod trees;
+
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use vastfs::error::Result;
 use vastfs::settings::Table;
-use vastfs::store::{self, Backend, Store};
+use vastfs::store::{self, Backend, Commit, Key, Store};
 
 use super::conformance;
 use crate::servers::redis::{Cluster, Recipe, Sentinels, Server};
@@ -16,6 +23,23 @@ fn try_open(url: &str, more: &str) -> Result<Arc<dyn Store>> {
     let backend = Backend::from_table("redis", &mut table, Path::new("/"))?;
     table.finish()?;
     store::open(&backend)
+}
+
+fn open(url: &str) -> Arc<dyn Store> {
+    try_open(url, "").unwrap()
+}
+
+/// A commit that conflicts if it is applied twice.
+fn create(key: Key, value: &[u8]) -> Commit {
+    Commit {
+        checks: vec![(key.clone(), None)],
+        writes: vec![(key, Some(Bytes::copy_from_slice(value)))],
+        urgent: false,
+    }
+}
+
+fn valkey() -> Recipe {
+    Recipe { program: "valkey-server", ..Recipe::default() }
 }
 
 fn conform(url: &str) {
@@ -29,7 +53,7 @@ fn a_single_server_conforms() {
 
 #[test]
 fn valkey_conforms() {
-    conform(&Server::from(&Recipe { program: "valkey-server", ..Recipe::default() }).url());
+    conform(&Server::from(&valkey()).url());
 }
 
 #[test]
