@@ -61,7 +61,7 @@ fn memory_is_within_target_at_20_000_users() {
 }
 
 #[test]
-#[ignore = "takes about a minute"]
+#[ignore = "takes a few minutes"]
 fn memory_is_within_target_at_a_million_users() {
     assert_memory_is_within_target(1_000_000);
 }
