@@ -105,7 +105,7 @@ impl Filer {
             self.transact_each(batch, || Ok(()), |txn, &ino| txn.bump(ino)).into_iter().collect::<Result<()>>()?;
         }
         let content_bytes = blobs.iter().map(|blob| u64::from(blob.len) * blob.owners.len() as u64).sum();
-        claim.close(self, Some(PackRow { size, content_bytes, dead_bytes: content_bytes }))
+        claim.close(self, Some(PackRow { dead_bytes: content_bytes, ..PackRow::new(size, content_bytes) }))
     }
 }
 
@@ -129,8 +129,8 @@ impl Claim {
     /// Makes the pack durable.
     pub fn finish(&mut self) -> Result<()> {
         let writer = self.writer.take().ok_or(Error::Invalid("the pack is finished"))?;
-        self.row.content_bytes = writer.content_bytes();
-        self.row.size = writer.finish()?;
+        let content_bytes = writer.content_bytes();
+        self.row = PackRow::new(writer.finish()?, content_bytes);
         Ok(())
     }
 

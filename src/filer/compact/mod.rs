@@ -1,7 +1,10 @@
+mod catalog;
+
 use std::sync::Arc;
 
 use super::Filer;
 use crate::error::Result;
+pub use catalog::{Space, each_pack, space};
 
 pub(super) fn start(_filer: &Arc<Filer>) -> Result<()> {
     Ok(())
