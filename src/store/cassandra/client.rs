@@ -62,7 +62,7 @@ impl Client {
         if settings.tls {
             builder = builder.tls_context(Some(tls_config(settings.ca_file.as_deref())?));
         }
-        let advice = "check that the server is up, and `hosts`, `user`, `password` and `tls`";
+        let advice = "check that the server is up, and `hosts`, `username`, `password` and `tls`";
         match builder.build().await {
             Ok(session) => Ok(Self { session, label }),
             Err(error) => Err(Error::Io(format!("{label}: cannot connect: {error}; {advice}"))),

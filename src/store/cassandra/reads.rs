@@ -12,7 +12,7 @@ use scylla::response::PagingState;
 use scylla::statement::Consistency;
 use scylla::statement::prepared::PreparedStatement;
 
-use super::client::{Client, Patience};
+use super::client::{Client, Patience, is_rejection};
 use super::schema::Schema;
 use super::{cell, concurrently};
 use crate::codec::{Put, Reader};
@@ -105,7 +105,9 @@ impl Reads {
             let bounds = (token(window.first), token(window.last().min(last)), &start, &end);
             match self.client.session.execute_single_page(&query, bounds, window.paging_state()).await {
                 Ok(page) => break page,
-                Err(_) if patience.pause().await => window.span = (window.span >> 6).max(MIN_SPAN),
+                Err(error) if !is_rejection(&error) && patience.pause().await => {
+                    window.span = (window.span >> 6).max(MIN_SPAN)
+                }
                 Err(error) => return Err(self.client.failed(error)),
             }
         };

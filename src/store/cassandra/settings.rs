@@ -28,11 +28,11 @@ impl Settings {
             return Err(table.bad("hosts", r#"expected one or more of "HOST" or "HOST:PORT""#));
         }
         let keyspace = name(table, "keyspace")?.ok_or_else(|| table.missing("keyspace"))?;
-        let login = match (table.optional("user")?, table.secret("password", base)?) {
+        let login = match (table.optional("username")?, table.secret("password", base)?) {
             (Some(user), Some(password)) => Some((user, password)),
             (None, None) => None,
             (Some(_), None) => return Err(table.missing("password")),
-            (None, Some(_)) => return Err(table.missing("user")),
+            (None, Some(_)) => return Err(table.missing("username")),
         };
         let ca_file = table.path("caFile", base)?;
         let tls = table.optional("tls")?.unwrap_or(ca_file.is_some());

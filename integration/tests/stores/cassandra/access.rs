@@ -32,7 +32,7 @@ fn a_password_and_tls_are_checked() {
     let path = |name| folder.path().join(name).display().to_string();
     let node = Node::start(vec![("CASSANDRA_AUTH", "1".into()), ("CASSANDRA_TLS", path("server.pem"))]);
     let toml =
-        |password: &str, tls: &str| format!("{}user = 'cassandra'\npassword = '{password}'\n{tls}", node.toml("t"));
+        |password: &str, tls: &str| format!("{}username = 'cassandra'\npassword = '{password}'\n{tls}", node.toml("t"));
     let trusting = |name| format!("caFile = '{}'", path(name));
     let good = toml("cassandra", &trusting("server.crt"));
     eventually("the first user exists", || open(&good).is_ok());
@@ -54,9 +54,9 @@ fn bad_settings_are_named() {
     assert_fails("[cassandra]\nhosts = ['me:hunter2@127.0.0.1']\nkeyspace = 'k'", "`hosts`");
     assert_fails(&hosts, "`keyspace`");
     assert_fails(&format!("{hosts}keyspace = 'a\"b'"), "letters, digits and underscores");
-    assert_fails(&format!("{hosts}keyspace = 'k'\npassword = 'hunter2'"), "`user`");
+    assert_fails(&format!("{hosts}keyspace = 'k'\npassword = 'hunter2'"), "`username`");
     assert_fails(&format!("{hosts}keyspace = 'k'\ncaFile = 'ca.pem'\ntls = false"), "`caFile`");
-    let unserved = format!("{hosts}keyspace = 'k'\nuser = 'me'\npassword = 'hunter2'");
+    let unserved = format!("{hosts}keyspace = 'k'\nusername = 'me'\npassword = 'hunter2'");
     assert_fails(&unserved, "cannot connect");
     assert!(!format!("{:?}", settings(&unserved)).contains("hunter2"));
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use scylla::routing::Token;
 use sha1::{Digest, Sha1};
 
+use vastfs::error::Error;
 use vastfs::store::{Commit, Key, Outcome, Store};
 
 use super::{key, open, tracked, write_all};
@@ -76,6 +77,11 @@ fn no_commit_is_lost_or_repeated_when_nodes_are_killed_under_load() {
     let existing = indexed.iter().zip(stores[1].get(&indexed).unwrap()).filter(|(_, value)| value.is_some());
     assert_eq!(BTreeSet::from_iter(existing.map(|(key, _)| key.clone())), *marks.lock());
     println!("{total} increments in {} commits", marks.lock().len());
+
+    nodes[2].kill();
+    assert!(matches!(stores[0].get(&counters), Err(Error::Io(_))), "one node of three is no quorum");
+    let blind = Commit { writes: vec![(counters[0].clone(), None)], ..Commit::default() };
+    assert!(matches!(stores[0].commit_one(&blind), Err(Error::Io(_))));
 }
 
 #[test]

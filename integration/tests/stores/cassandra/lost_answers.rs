@@ -1,17 +1,17 @@
-//! A relay between the store and a real node, which counts requests and can cut the connection during a commit.
+//! A relay between the store and a real node, which counts requests and can cut the connection during one.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use vastfs::store::{Commit, Outcome, Range, Store};
+use vastfs::store::{Commit, Outcome, Range, Store, Walk};
 
-use super::{key, open_bare, put};
+use super::{key, open_bare, put, write_all};
 use crate::servers::cassandra::{fresh_toml, shared};
 
 const EXECUTE: u8 = 0x0a;
@@ -24,6 +24,7 @@ type Fault = Box<dyn FnOnce(Vec<u8>, TcpStream) + Send>;
 struct Relay {
     requests: AtomicUsize,
     next_batch: Mutex<Option<Fault>>,
+    cut_next_query: AtomicBool,
 }
 
 impl Relay {
@@ -49,6 +50,9 @@ impl Relay {
         loop {
             let request = read_frame(&mut client)?;
             self.requests.fetch_add([EXECUTE, BATCH].contains(&request[4]).into(), SeqCst);
+            if request[4] == EXECUTE && self.cut_next_query.swap(false, SeqCst) {
+                return client.shutdown(Shutdown::Both);
+            }
             let fault = self.next_batch.lock().take_if(|_| request[4] == BATCH);
             if let Some(fault) = fault {
                 fault(request, server);
@@ -113,6 +117,23 @@ fn a_commit_whose_answer_is_lost_is_applied_once_or_never() {
         exchange(&batch, &mut server).unwrap();
         assert_eq!(direct.get_one(&row), Ok(Some("old".into())));
     }
+}
+
+#[test]
+fn a_walk_that_fails_midway_goes_on_in_smaller_steps_and_misses_nothing() {
+    let (relay, store, direct) = Relay::start();
+    let keys = Vec::from_iter((0..100).flat_map(|hash| (0..5).map(move |row| key(hash, &[1, row]))));
+    write_all(&*direct, &keys, Some(b"x"));
+    let (mut walk, mut found) = (Walk { limit: 7, ..Walk::new(0, vec![1]) }, Vec::new());
+    for step in 0.. {
+        relay.cut_next_query.store([0, 9, 10, 40].contains(&step), SeqCst);
+        let page = store.walk(&walk).unwrap();
+        found.extend(page.items.into_iter().map(|(key, _)| key));
+        let Some(cursor) = page.cursor else { break };
+        walk.cursor = Some(cursor);
+    }
+    found.sort();
+    assert_eq!(found, keys);
 }
 
 #[test]
