@@ -102,7 +102,7 @@ impl Filer {
         Ok(())
     }
 
-    fn make_super_large(&self, path: &VolumePath) -> Result<()> {
+    pub fn make_super_large(&self, path: &VolumePath) -> Result<()> {
         let ino = self.pin(path)?;
         let hash = |node: &mut Node| {
             self.check_adoptable(path, node)?;

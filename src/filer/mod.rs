@@ -48,7 +48,7 @@ pub use edit::{Edit, MAX_FILE_BYTES, chunks};
 pub use files::{Handle, INBOX_FILE_BYTES, Position};
 pub use lease::{MAX_CACHE_AGE, State};
 pub use locks::{Lock, LockKind, Locker};
-pub use names::{New, Slot};
+pub use names::{LARGE_FOLDER_ENTRIES, New, PARTITION_DEPTH, Slot};
 pub use node::Node;
 pub use rename::Rename;
 use rows::Stamp;
@@ -69,6 +69,8 @@ pub struct Filer {
     /// How many stores `store` routes to.
     pub store_count: u8,
     past: OnceLock<Stamp>,
+    /// The moments of the past that this process holds, each with the lease that it holds it under.
+    held: Mutex<std::collections::HashMap<Stamp, rows::LeaseId>>,
     cache: cache::RowCache,
     /// One for each stripe of partitions; see `transact`.
     turns: Vec<Mutex<()>>,

@@ -9,9 +9,9 @@ use crate::store::{Key, Partition, Range};
 const MAX_LINKS: u32 = 65_000;
 const MAX_TARGET_BYTES: usize = 4095;
 /// New directories in a user's folder draw a partition of their own past this many entries.
-const LARGE_FOLDER_ENTRIES: i64 = 100_000;
+pub const LARGE_FOLDER_ENTRIES: i64 = 100_000;
 /// They also do at every multiple of this depth, which bounds the rows that one commit charges.
-const PARTITION_DEPTH: usize = 32;
+pub const PARTITION_DEPTH: usize = 32;
 pub(super) const SETGID: u16 = 0o2000;
 
 /// An inode to be made.

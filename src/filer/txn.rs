@@ -50,7 +50,7 @@ pub struct Txn<'a> {
     /// It only frees space or keeps the volume running, so a full store does not stop it.
     pub urgent: bool,
     /// No quota stops it: what it adds was admitted when it was written, or only moves between accounts.
-    pub(super) admitted: bool,
+    pub admitted: bool,
     /// How old a cached row may be; zero to read all from the store.
     pub(super) cache_age: Duration,
     /// The moment that it shows, if not the present.

@@ -135,6 +135,7 @@ impl Volume {
             settings,
             options,
             past: OnceLock::new(),
+            held: Default::default(),
             cache: cache::RowCache::new(),
             turns: cache::stripes(),
             numbers: node::Numbers::new(),

@@ -8,7 +8,8 @@
 //! | `SPAN` | the inode's | local number, span | the [`Extent`]s of one span of a file |
 //! | `XATTR` | the inode's | local number, name | a long attribute value |
 //! | `OLD` | that of the row | key of the row, 0, [`Stamp`] of its end | the row as it was |
-//! | `VOLUME`, `LEASE`, `PINS`, `SNAPSHOT` | system | see `system` | |
+//! | `VOLUME`, `LEASE`, `PINS` | system | see `system` | |
+//! | `LEDGER`, `SWEEP`, `PURGE` | system | see `history` | |
 //! | `PACK`, `CLAIM` | packs | pack id | [`PackRow`]; the lease that is writing the pack |
 //! | `INBOX` | the inode's | local number, span, blob number | fresh content |
 //! | `ORPHAN` | the inode's | local number | nothing: the file has no name, or a tail to trim |
@@ -49,7 +50,9 @@ pub mod kind {
     pub const VOLUME: u8 = 0x10;
     pub const LEASE: u8 = 0x11;
     pub const PINS: u8 = 0x12;
-    pub const SNAPSHOT: u8 = 0x13;
+    pub const LEDGER: u8 = 0x13;
+    pub const SWEEP: u8 = 0x14;
+    pub const PURGE: u8 = 0x15;
     pub const PACK: u8 = 0x20;
     pub const INBOX: u8 = 0xf0;
     pub const ORPHAN: u8 = 0xf1;
