@@ -25,6 +25,8 @@ pub(super) struct Claims {
     pub active: HashSet<PackId>,
     /// One was dropped without being sealed.
     pub abandoned: bool,
+    /// The tokens of those of its threads that have, or wait for, the compactor's turn.
+    pub turns: HashSet<u64>,
 }
 
 pub struct Claim {
@@ -79,6 +81,7 @@ impl Filer {
 
     /// Takes over the packs whose writers are gone: deletes the unfinished ones, and opens the others to judgement.
     pub fn adopt_claims(&self) -> Result<()> {
+        let mut damage = Ok(());
         self.each_tracked(kind::CLAIM, |keys| {
             for (key, value) in keys.iter().zip(self.store.get(&keys)?) {
                 let Some(value) = value else { continue };
@@ -86,11 +89,15 @@ impl Filer {
                 if (lease == self.state().lease || self.store.get_one(&lease.key(kind::LEASE))?.is_none())
                     && let Some(claim) = self.take_claim(rows::pack_of(key)?, Some(&value), |_| Ok(true))?
                 {
-                    self.adopt(claim)?;
+                    match self.adopt(claim) {
+                        Err(error @ Error::Damaged(_)) => damage = Err(error),
+                        adopted => adopted?,
+                    }
                 }
             }
             Ok(())
-        })
+        })?;
+        damage
     }
 
     fn adopt(&self, mut claim: Claim) -> Result<()> {

@@ -1,14 +1,16 @@
-//! One frame: `codec (1 byte) | payload | CRC-32C (4 bytes)`. A zstd payload begins with its decoded length, a varint.
-//! The checksum also covers the pack's id and the frame's offset, so that sound bytes from the wrong place fail it.
+//! One frame: `codec (1 byte) | payload | CRC-32C (4 bytes)`. A zstd payload begins with its decoded length, a varint,
+//! and if it uses the pack's dictionary, with the stored length of the dictionary's frame before that. The checksum also
+//! covers the pack's id and the frame's offset, so that sound bytes from the wrong place fail it.
 #![deny(clippy::indexing_slicing)]
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::{CCtx, DCtx, DDict, compress_bound};
 
-use super::{Compression, Frame, PackId, damaged};
+use super::{Frame, PackId, damaged};
 use crate::codec::{Put, Reader};
 use crate::error::Result;
 
@@ -16,12 +18,23 @@ pub const MAX_CONTENT_BYTES: usize = 4 << 20;
 pub const MAX_STORED_BYTES: usize = MAX_CONTENT_BYTES + 16;
 const RAW: u8 = 0;
 const ZSTD: u8 = 1;
-/// Fresh content is compressed in a hurry; compaction does better later.
-const QUICK_LEVEL: i32 = 1;
+const ZSTD_WITH_DICTIONARY: u8 = 2;
 
 thread_local! {
-    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::new(Compressor::new(QUICK_LEVEL).expect("a valid level"));
-    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+}
+
+pub struct Dictionary {
+    pub content: Vec<u8>,
+    pub stored_len: u32,
+}
+
+/// How one frame is compressed.
+#[derive(Clone, Copy)]
+pub struct Zstd<'a> {
+    pub level: i32,
+    pub dictionary: Option<&'a Dictionary>,
 }
 
 fn checksum(pack: PackId, offset: u32, body: &[u8]) -> [u8; 4] {
@@ -32,47 +45,53 @@ fn checksum(pack: PackId, offset: u32, body: &[u8]) -> [u8; 4] {
     (digest.finalize() as u32).to_be_bytes()
 }
 
-/// The stored form of `content`, which stays raw unless zstd saves a thirty-second of it.
-pub fn encode(content: &[u8], compression: Compression, pack: PackId, offset: u32) -> Vec<u8> {
-    let compressed = match compression {
-        Compression::Zstd => COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(content)).ok(),
-        Compression::None => None,
-    };
-    let mut stored = Vec::with_capacity(content.len() + 16);
-    match compressed.filter(|payload| payload.len() + 4 < content.len() - content.len() / 32) {
-        Some(payload) => {
-            stored.push(ZSTD);
-            stored.varint(content.len() as u64);
-            stored.extend_from_slice(&payload);
-        }
-        None => {
-            stored.push(RAW);
-            stored.extend_from_slice(content);
+fn compress(content: &[u8], Zstd { level, dictionary }: Zstd<'_>) -> Option<Vec<u8>> {
+    let mut payload = Vec::with_capacity(compress_bound(content.len()));
+    let primer = dictionary.map_or(&[][..], |dictionary| &dictionary.content);
+    COMPRESSOR.with_borrow_mut(|zstd| zstd.compress_using_dict(&mut payload, content, primer, level)).ok()?;
+    // Less than a hundredth is not worth decoding for.
+    Some(payload).filter(|payload| payload.len() + 8 + content.len() / 100 < content.len())
+}
+
+/// The stored form of `content`.
+pub fn encode(content: &[u8], zstd: Option<Zstd<'_>>, pack: PackId, offset: u32) -> Vec<u8> {
+    let payload = zstd.and_then(|zstd| compress(content, zstd));
+    let mut stored = Vec::with_capacity(payload.as_ref().map_or(content.len(), Vec::len) + 16);
+    match (&payload, zstd.and_then(|zstd| zstd.dictionary)) {
+        (None, _) => stored.push(RAW),
+        (Some(_), None) => stored.push(ZSTD),
+        (Some(_), Some(dictionary)) => {
+            stored.push(ZSTD_WITH_DICTIONARY);
+            stored.varint(dictionary.stored_len.into());
         }
     }
+    if payload.is_some() {
+        stored.varint(content.len() as u64);
+    }
+    stored.extend_from_slice(payload.as_deref().unwrap_or(content));
     stored.extend(checksum(pack, offset, &stored));
     stored
 }
 
-pub fn decode(stored: Bytes, frame: Frame) -> Result<Bytes> {
+/// `dictionary` is called, with the stored length of the dictionary's frame, if the frame needs it.
+pub fn decode(stored: Bytes, frame: Frame, dictionary: &dyn Fn(u32) -> Result<Arc<DDict<'static>>>) -> Result<Bytes> {
     let fail = |why| damaged(frame.pack, format!("the frame at byte {} {why}", frame.offset));
     let (body, _) = stored
         .split_last_chunk()
         .filter(|(body, sum)| **sum == checksum(frame.pack, frame.offset, body))
         .ok_or_else(|| fail("fails its checksum"))?;
     let mut reader = Reader::new("a frame", body);
-    match reader.byte()? {
-        RAW => Ok(stored.slice_ref(reader.rest())),
-        ZSTD => {
-            let len = reader.varint::<usize>()?;
-            let content =
-                DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(reader.rest(), len.min(MAX_CONTENT_BYTES)));
-            content
-                .ok()
-                .filter(|content| content.len() == len)
-                .map(Bytes::from)
-                .ok_or_else(|| fail("does not decompress"))
-        }
-        _ => Err(fail("has an unknown codec")),
-    }
+    let dictionary = match reader.byte()? {
+        RAW => return Ok(stored.slice_ref(reader.rest())),
+        ZSTD => None,
+        ZSTD_WITH_DICTIONARY => Some(dictionary(reader.varint()?)?),
+        _ => return Err(fail("has an unknown codec")),
+    };
+    let len = reader.varint::<usize>()?;
+    let mut content = Vec::with_capacity(len.min(MAX_CONTENT_BYTES));
+    let decoded = DECOMPRESSOR.with_borrow_mut(|zstd| match &dictionary {
+        Some(dictionary) => zstd.decompress_using_ddict(&mut content, reader.rest(), dictionary),
+        None => zstd.decompress(&mut content, reader.rest()),
+    });
+    if decoded == Ok(len) { Ok(content.into()) } else { Err(fail("does not decompress")) }
 }

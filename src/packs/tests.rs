@@ -24,7 +24,7 @@ fn text_is_compressed_and_noise_is_kept_raw() {
     assert!(frames[0].stored_len < 100);
     assert_eq!(frames[1].stored_len, 15_005);
     assert_eq!((packs.read(frames[0]).unwrap(), packs.read(frames[1]).unwrap()), (text.into(), noise.into()));
-    let blob = Blob { frame: frames[1], at: 0, len: 15_000, owners: vec![Owner { ino: 2, span: 3 }] };
+    let blob = Blob { frame: frames[1], at: 0, len: 15_000, owners: vec![Owner { ino: 2, span: 3 }], anchor: None };
     assert_eq!(packs.index(PackId(7)).unwrap()[1], blob);
 }
 

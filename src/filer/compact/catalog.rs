@@ -1,5 +1,7 @@
 //! The packs' rows, read a page at a time, and what they add up to.
 
+use std::collections::BTreeMap;
+
 use crate::error::Result;
 use crate::filer::Filer;
 use crate::filer::rows::{self, PACKS, PackRow, kind};
@@ -7,6 +9,7 @@ use crate::packs::PackId;
 use crate::store::{Key, Range};
 
 const PAGE_ROWS: usize = 1024;
+const SHORTLIST_PACKS: usize = 256;
 
 /// Calls `visit` for each pack that has a row.
 pub fn each_pack(filer: &Filer, mut visit: impl FnMut(PackId, PackRow) -> Result<()>) -> Result<()> {
@@ -16,6 +19,38 @@ pub fn each_pack(filer: &Filer, mut visit: impl FnMut(PackId, PackRow) -> Result
         page.iter().try_for_each(|(key, value)| visit(rows::pack_of(key)?, PackRow::decode(value)?))?;
         let Some((last, _)) = page.last().filter(|_| page.len() == PAGE_ROWS) else { return Ok(()) };
         range.resume_after(&last.row);
+    }
+}
+
+/// Changes a pack's row, if it still has one.
+pub(super) fn update(filer: &Filer, id: PackId, change: impl Fn(&mut PackRow)) -> Result<()> {
+    filer.transact(|txn| {
+        txn.urgent = true;
+        let key = rows::pack_key(kind::PACK, id);
+        if let Some(mut row) = txn.get(&key)?.as_deref().map(PackRow::decode).transpose()? {
+            change(&mut row);
+            txn.set(key, Some(row.encode()));
+        }
+        Ok(())
+    })
+}
+
+pub(super) type Pack = (PackId, PackRow);
+
+/// Keeps those of the packs offered to it that rank first, so that no list grows with the volume.
+#[derive(Default)]
+pub(super) struct Shortlist<R>(BTreeMap<(R, PackId), PackRow>);
+
+impl<R: Ord> Shortlist<R> {
+    pub fn offer(&mut self, rank: R, id: PackId, row: &PackRow) {
+        self.0.insert((rank, id), row.clone());
+        if self.0.len() > SHORTLIST_PACKS {
+            self.0.pop_last();
+        }
+    }
+
+    pub fn packs(&self) -> Vec<Pack> {
+        self.0.iter().map(|((_, id), row)| (*id, row.clone())).collect()
     }
 }
 

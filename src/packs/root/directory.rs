@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use quick_cache::sync::Cache;
+use rustix::fs::FallocateFlags;
 
 use super::{DataRoot, Space, Upload};
 use crate::error::{At, Error, Result};
@@ -84,6 +85,14 @@ impl DataRoot for Directory {
         }
         self.open.remove(&pack);
         sync_parent(&self.path(pack))
+    }
+
+    fn discard(&self, pack: PackId, offset: u64, len: u64) -> Result<bool> {
+        let (path, punch) = (self.path(pack), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
+        match rustix::fs::fallocate(OpenOptions::new().write(true).open(&path).at(&path)?, punch, offset, len) {
+            Err(rustix::io::Errno::OPNOTSUPP) => Ok(false),
+            punched => punched.map(|()| true).at(&path),
+        }
     }
 
     fn list(&self, visit: &mut dyn FnMut(PackId) -> Result<()>) -> Result<()> {

@@ -81,6 +81,11 @@ pub trait DataRoot: Send + Sync {
     /// Removes a pack, finished or not. One that is missing is no error.
     fn delete(&self, pack: PackId) -> Result<()>;
 
+    /// Gives back the space of a part of a pack, which then reads as zeros. False where that cannot be done.
+    fn discard(&self, _pack: PackId, _offset: u64, _len: u64) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Calls `visit` for each finished pack.
     fn list(&self, visit: &mut dyn FnMut(PackId) -> Result<()>) -> Result<()>;
 

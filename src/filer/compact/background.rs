@@ -1,0 +1,107 @@
+//! The compactor's thread in a mount or a gateway. While nothing is due, it reads the packs' rows now and then.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indicatif::ProgressBar;
+use rustix::fs::{FallocateFlags, Mode, OFlags};
+
+use super::plan::{Mood, Survey};
+use super::{Compactor, NO_HORIZON, Tuning};
+use crate::error::{Error, Result};
+use crate::filer::Filer;
+
+/// The time between looks grows with the number of packs, so that looking never costs much.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOK_TIME_PER_PACK: Duration = Duration::from_millis(2);
+const QUIET_AFTER: Duration = Duration::from_secs(5);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
+/// Disk space held back in a file without a name, since making room takes room.
+const RESERVE_BYTES: u64 = 8 << 20;
+
+pub fn start(filer: &Arc<Filer>) -> Result<()> {
+    if !filer.options.maintains {
+        return Ok(());
+    }
+    filer.spawn("compactor", |filer| {
+        let progress = ProgressBar::hidden();
+        let compactor = Compactor::new(filer, Tuning::default(), &progress, true);
+        let mut background = Background { reserve: take_reserve(filer), compactor, has_turn: false };
+        let (mut wait, mut last_failure) = (LOOK_EVERY, None);
+        while filer.pause(wait) {
+            match background.step() {
+                Ok(next) => (wait, last_failure) = (next, None),
+                Err(Error::Interrupted) => wait = LOOK_EVERY,
+                Err(error) => {
+                    if last_failure.is_none() {
+                        log::warn!("compacting, to be tried again: {error}");
+                    }
+                    let most = if matches!(error, Error::Full(_)) { 4 * LOOK_EVERY } else { MAX_RETRY_AFTER };
+                    (wait, last_failure) = ((2 * wait).clamp(LOOK_EVERY, most), Some(error));
+                }
+            }
+            if background.has_turn && !wait.is_zero() {
+                background.has_turn = background.compactor.pace.turn.release().is_err();
+            }
+        }
+    })
+}
+
+fn take_reserve(filer: &Filer) -> Option<OwnedFd> {
+    let folder = filer.settings.data.local_path()?;
+    filer.packs.root.space().ok()?.filter(|room| room.free_bytes > RESERVE_BYTES + (1 << 20))?;
+    let file = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR).ok()?;
+    rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, RESERVE_BYTES).ok().map(|()| file)
+}
+
+struct Background<'a> {
+    compactor: Compactor<'a>,
+    reserve: Option<OwnedFd>,
+    has_turn: bool,
+}
+
+fn look_every(survey: &Survey) -> Duration {
+    LOOK_EVERY + LOOK_TIME_PER_PACK.saturating_mul(survey.packs.try_into().unwrap_or(u32::MAX))
+}
+
+impl Background<'_> {
+    /// Does one job if any is due, and returns how long to wait.
+    fn step(&mut self) -> Result<Duration> {
+        let compactor = &self.compactor;
+        let survey = compactor.survey(NO_HORIZON)?;
+        let choose = |mood| survey.garbage_job(mood).or_else(|| survey.audit_job()).or_else(|| survey.order_job(mood));
+        let mood = match choose(Mood::Quiet) {
+            Some(_) if compactor.pace.look()? < QUIET_AFTER => Mood::Busy,
+            _ => Mood::Quiet,
+        };
+        let Some(job) = choose(mood) else {
+            self.reserve = self.reserve.take().or_else(|| take_reserve(compactor.filer));
+            return Ok(look_every(&survey));
+        };
+        if survey.cramped {
+            self.reserve = None;
+        }
+        if !std::mem::replace(&mut self.has_turn, true) {
+            // Another compactor may have been at work since the survey.
+            return compactor.pace.begin().map(|()| Duration::ZERO);
+        }
+        compactor.pace.begin()?;
+        compactor.pace.hurried.set(survey.is_pressing() && survey.garbage_job(mood).is_some());
+        compactor.yield_at.set(Some(Instant::now() + look_every(&survey)));
+        compactor.run(&job).map(|()| Duration::ZERO)
+    }
+}
+
+impl Compactor<'_> {
+    /// Whether reordering must make way for garbage that cannot wait.
+    pub(super) fn must_yield(&self) -> Result<bool> {
+        if self.yield_at.get().is_none_or(|at| Instant::now() < at) {
+            return Ok(false);
+        }
+        let survey = self.survey(NO_HORIZON)?;
+        self.yield_at.set(Some(Instant::now() + look_every(&survey)));
+        self.pace.hurried.set(survey.is_pressing() && survey.garbage_job(Mood::Busy).is_some());
+        Ok(self.pace.hurried.get())
+    }
+}
