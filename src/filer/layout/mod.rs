@@ -1,7 +1,12 @@
 //! The layout: which directories are super-large, and which are the locations of stores. It lives in the volume.
 //! Settings may add to it where that hides nothing; any other difference is refused.
+//!
+//! A directory's own row says where its names are. The volume row lists every path that is super-large or on its way to
+//! or from being so; a path is listed before it is pinned, and unpinned after it is dropped.
 
-use super::rows::{Entry, Ino, Kind, Placement, VolumeRow};
+mod conversion;
+
+use super::rows::{Directory, Entry, Ino, Kind, Placement, VolumeRow};
 use super::{Filer, New, Node, identity};
 use crate::error::{Error, Result};
 use crate::settings::VolumePath;
@@ -24,18 +29,52 @@ impl Filer {
     pub fn pin(&self, path: &VolumePath) -> Result<Ino> {
         let chain = self.make_directories(path, &New::directory(0o755))?;
         // From the top, so that each step checks a name whose directory can no longer move.
-        for (pair, name) in chain.windows(2).zip(path.names()) {
+        // The root of a store is pinned from its making, and its name is in another store.
+        for (pair, name) in
+            chain.windows(2).zip(path.names()).filter(|(pair, _)| pair[0].ino.store() == pair[1].ino.store())
+        {
             self.transact(|txn| {
                 let mut node = txn.node(pair[1].ino)?;
                 if txn.slot(pair[0].ino, name)?.entry.is_none_or(|entry| entry.ino != node.ino) {
                     return Err(Error::Refused(format!("{path} was renamed just now; try again")));
                 }
                 node.directory_mut()?.pinned = true;
+                // Even if it was pinned already the row changes, so that an `unpin` under way looks again.
+                node.mark_changed(txn.now);
                 txn.save_quietly(&node);
                 Ok(())
             })?;
         }
         Ok(chain[chain.len() - 1].ino)
+    }
+
+    /// Lists a path as super-large in the volume row, and pins it.
+    fn reserve(&self, path: &VolumePath) -> Result<Ino> {
+        self.publish(|volume| {
+            volume.super_large.extend((!volume.super_large.contains(path)).then(|| path.clone()));
+            Ok(())
+        })?;
+        self.pin(path)
+    }
+
+    /// Unpins a directory and those above it, up to the first that holds a path of the layout.
+    fn unpin(&self, path: &VolumePath) -> Result<()> {
+        let unpinned = self.transact(|txn| {
+            txn.cache_age = std::time::Duration::ZERO;
+            let mut node = match txn.resolve(path) {
+                Err(Error::NotFound) => return Ok(true),
+                found => found?,
+            };
+            let volume = txn.peek(&VolumeRow::key(0))?.as_deref().map_or(Err(Error::Stale), VolumeRow::decode)?;
+            if volume.locations.iter().chain(&volume.super_large).any(|held| held.starts_with(path)) {
+                return Ok(false);
+            }
+            if std::mem::take(&mut node.directory_mut()?.pinned) {
+                txn.save_quietly(&node);
+            }
+            Ok(true)
+        })?;
+        path.split().filter(|_| unpinned).map_or(Ok(()), |(parent, _)| self.unpin(&parent))
     }
 
     /// The line that changes the layout of `path`.
@@ -74,16 +113,19 @@ impl Filer {
                 )));
             }
         }
-        wanted.retain(|path| !stored.super_large.contains(path));
-        for path in &wanted {
-            self.directory_at(path)?.map_or(Ok(()), |node| self.check_adoptable(path, &node))?;
+        let mut new = Vec::new();
+        for path in wanted {
+            let found = self.directory_at(&path)?;
+            let dir = found.as_ref().map(Node::directory).transpose()?;
+            dir.map_or(Ok(()), |dir| self.check_adoptable(&path, dir))?;
+            new.extend(dir.is_none_or(|dir| dir.placement == Placement::Listed).then_some(path));
         }
         if !adopts {
             return Ok(());
         }
         // A parent comes before its children, and a location before the same path as a super-large directory.
         let stores = (0..).zip(locations).skip(1).map(|(number, path)| (path, false, number));
-        let mut steps = Vec::from_iter(stores.chain(wanted.iter().map(|path| (path, true, 0))));
+        let mut steps = Vec::from_iter(stores.chain(new.iter().map(|path| (path, true, 0))));
         steps.sort();
         for (path, is_super_large, number) in steps {
             if is_super_large { self.make_super_large(path) } else { self.attach_store(number, path) }?;
@@ -91,8 +133,7 @@ impl Filer {
         Ok(())
     }
 
-    fn check_adoptable(&self, path: &VolumePath, node: &Node) -> Result<()> {
-        let dir = node.directory()?;
+    fn check_adoptable(&self, path: &VolumePath, dir: &Directory) -> Result<()> {
         if dir.placement == Placement::Listed && dir.children > 0 {
             let line = self.convert_line(path, "super-large");
             return Err(Error::Refused(format!(
@@ -102,22 +143,20 @@ impl Filer {
         Ok(())
     }
 
+    /// For a directory that is absent, empty, or super-large already.
     pub fn make_super_large(&self, path: &VolumePath) -> Result<()> {
-        let ino = self.pin(path)?;
-        let hash = |node: &mut Node| {
-            self.check_adoptable(path, node)?;
-            let placement = &mut node.directory_mut()?.placement;
-            if *placement == Placement::Listed {
-                *placement = Placement::Hashed(path.clone());
-            }
+        self.directory_at(path)?.map_or(Ok(()), |node| self.check_adoptable(path, node.directory()?))?;
+        let ino = self.reserve(path)?;
+        let hash = |dir: &mut Directory| {
+            self.check_adoptable(path, dir)?;
+            dir.place(Placement::Hashed(path.clone()));
             Ok(())
         };
-        self.transact(|txn| txn.update(ino, hash))?;
-        let record = |volume: &mut VolumeRow| {
-            volume.super_large.extend((!volume.super_large.contains(path)).then(|| path.clone()));
-            Ok(())
-        };
-        self.publish(record).map(drop)
+        self.transact(|txn| match txn.node(ino)?.directory()?.placement {
+            Placement::Listed => txn.change_layout(ino, hash).map(drop),
+            _ => Ok(()),
+        })?;
+        self.publish(|_| Ok(())).map(drop)
     }
 
     /// Each step can be repeated, so an attachment that was cut short is finished at the next start.
@@ -161,6 +200,8 @@ impl Filer {
                 Err(Error::Refused("another process added a store just now; try again".into()))
             }
         })?;
+        // Until the location was listed, a conversion could unpin its parent.
+        self.pin(&parent)?;
         self.transact(|txn| {
             match txn.slot(dir, name)?.entry {
                 Some(entry) if entry.ino == root => return Ok(()),

@@ -7,14 +7,15 @@
 //! to the top, and all the way where a quota applies. Otherwise the change waits in `unreported`: inside a user's
 //! folder under an `UNSETTLED` row, which the background settles, and outside one until someone asks.
 
+mod settle;
+
 use std::collections::BTreeMap;
 
-use super::rows::{Body, Ino, Kind, Link, Quota, Usage, kind};
+use super::rows::{Body, Ino, Link, Quota, Usage, kind};
 use super::{Filer, Node, Txn};
 use crate::error::{Error, Result};
 
 const MAX_DEPTH: usize = 16_384;
-const PAGE_NAMES: usize = 1024;
 
 impl Node {
     /// What it adds to the total of each directory that lists it.
@@ -39,6 +40,9 @@ impl Node {
 }
 
 impl Quota {
+    /// A limit that is never reached, which exempts one user from the default.
+    pub const UNLIMITED: u64 = i64::MAX as u64;
+
     pub fn is_set(&self) -> bool {
         self.bytes.is_some() || self.entries.is_some()
     }
@@ -124,7 +128,12 @@ impl Txn<'_> {
         Ok(())
     }
 
-    pub(super) fn recharge(&mut self, before: Option<&Node>, after: Option<&Node>) -> Result<()> {
+    /// Charges directories with the difference between inodes as they were and as they are.
+    pub(super) fn recharge<'n>(
+        &mut self,
+        before: impl IntoIterator<Item = &'n Node>,
+        after: impl IntoIterator<Item = &'n Node>,
+    ) -> Result<()> {
         let mut changes = BTreeMap::<Ino, Usage>::new();
         let taken_back = before.into_iter().flat_map(Node::charges).map(|(dir, usage)| (dir, -usage));
         for (dir, usage) in taken_back.chain(after.into_iter().flat_map(Node::charges)) {
@@ -163,33 +172,29 @@ impl Txn<'_> {
         Err(Error::Stale)
     }
 
-    /// A subtree that comes from outside any user's folder may hold changes that were never reported.
+    /// A subtree that comes to where totals must be exact may hold changes that were never reported.
     pub(super) fn note_move(&mut self, ino: Ino, from: Link, to: Link) -> Result<()> {
         let has_subdirectories = self.node(ino)?.directory().is_ok_and(|dir| dir.subdirectories > 0);
         if has_subdirectories
             && from != to
             && !from.hashed
-            && !self.is_in_user_folder(from.dir)?
             && (to.hashed || self.is_in_user_folder(to.dir)? || !self.quotas_over(to.dir)?.is_empty())
+            && !self.marks_all_changes(from.dir)?
         {
-            self.set(ino.key(kind::UNSETTLED), Some(fastrand::u64(..).to_be_bytes().to_vec()));
+            self.mark_subtree_unsettled(ino);
             self.effects.unsettled = true;
         }
         Ok(())
     }
 
-    fn report(&mut self, ino: Ino) -> Result<()> {
-        (self.urgent, self.admitted) = (true, true);
-        let found = self.find_node(ino)?;
-        self.check(&ino.key(kind::INODE));
-        let Some(before) = found.filter(|node| node.directory().is_ok_and(|dir| dir.unreported != Usage::default()))
-        else {
-            return Ok(());
-        };
-        let mut after = before.clone();
-        after.directory_mut()?.unreported = Usage::default();
-        self.save_quietly(&after);
-        self.recharge(Some(&before), Some(&after))
+    /// Whether each unreported change below a directory has a marker of its own.
+    fn marks_all_changes(&mut self, dir: Ino) -> Result<bool> {
+        if !self.is_in_user_folder(dir)? {
+            return Ok(false);
+        }
+        let markers = Vec::from_iter(self.ancestry(dir)?.iter().map(|node| node.ino.key(kind::UNSETTLED)));
+        self.preload(&markers)?;
+        markers.iter().try_fold(true, |all, key| Ok(all && self.peek(key)?.is_none_or(|marker| marker.is_empty())))
     }
 }
 
@@ -204,10 +209,13 @@ impl Capacity {
     /// What is reported where nothing sets a limit.
     const VAST: Self = Self { total: 1 << 50, free: 1 << 50 };
 
-    /// Narrowed by a quota, unless an earlier one leaves less.
-    fn within(self, limit: Option<u64>, used: i64) -> Self {
-        let quota = limit.map(|total| Self { total, free: total.saturating_sub(used.max(0) as u64) });
-        quota.filter(|quota| quota.free <= self.free).unwrap_or(self)
+    /// Under quotas, each a limit and its usage: that of the tightest, with no more free than there is without them.
+    fn under(self, quotas: impl Iterator<Item = (Option<u64>, i64)>) -> Self {
+        let each = quotas.filter_map(|(limit, used)| {
+            let total = limit.filter(|&limit| limit < Quota::UNLIMITED)?;
+            Some(Self { total, free: total.saturating_sub(used.max(0) as u64) })
+        });
+        each.min_by_key(|quota| quota.free).map_or(self, |quota| Self { free: quota.free.min(self.free), ..quota })
     }
 }
 
@@ -217,65 +225,30 @@ impl Filer {
         let disk = self.packs.root.space()?.map(|space| Capacity { total: space.total_bytes, free: space.free_bytes });
         let quotas =
             self.read(|txn| if txn.find_node(ino)?.is_some() { txn.quotas_over(ino) } else { Ok(Vec::new()) })?;
-        Ok(quotas.iter().fold((disk.unwrap_or(Capacity::VAST), Capacity::VAST), |(bytes, entries), (quota, used)| {
-            (bytes.within(quota.bytes, used.bytes), entries.within(quota.entries, used.entries))
-        }))
+        let bytes = disk.unwrap_or(Capacity::VAST).under(quotas.iter().map(|(quota, used)| (quota.bytes, used.bytes)));
+        Ok((bytes, Capacity::VAST.under(quotas.iter().map(|(quota, used)| (quota.entries, used.entries)))))
     }
 
-    /// Settles every `UNSETTLED` row, which makes the total of each user's folder exact. Each round moves changes one
-    /// partition up; beside busy writers, it stops after a few.
-    pub fn settle_usage(&self) -> Result<()> {
-        for _ in 0..8 {
-            let mut settled_any = false;
-            self.each_tracked(kind::UNSETTLED, |keys| {
-                let markers = self.store.get(&keys)?;
-                if markers.iter().flatten().any(|marker| !marker.is_empty()) {
-                    // From here on, every process knows where the moved subtrees are.
-                    self.publish(|_| Ok(()))?;
-                }
-                for (key, marker) in keys.iter().zip(markers).filter(|(_, marker)| marker.is_some()) {
-                    let ino = Ino::of(key)?;
-                    if marker.as_ref().is_some_and(|marker| !marker.is_empty()) {
-                        self.settle_subtree(ino)?;
-                    }
-                    self.transact(|txn| {
-                        if txn.get(key)? == marker {
-                            txn.set(key.clone(), None);
-                        }
-                        txn.report(ino)
-                    })?;
-                    settled_any = true;
-                }
+    /// Changes the quota of a directory, or the default for the children of a super-large one. Every process obeys it by
+    /// the time that this returns.
+    pub fn change_quota(&self, dir: Ino, change: impl Fn(&mut Quota)) -> Result<()> {
+        self.transact(|txn| {
+            txn.change_volume(0, |volume| {
+                volume.has_quotas = true;
                 Ok(())
-            })?;
-            if !settled_any {
-                break;
+            })
+        })?;
+        self.transact(|txn| {
+            txn.urgent = true;
+            let mut node = txn.node(dir)?;
+            change(&mut node.directory_mut()?.quota);
+            txn.save_quietly(&node);
+            if node.directory()?.subdirectories > 0 && !txn.is_in_user_folder(dir)? {
+                txn.mark_subtree_unsettled(dir);
             }
-        }
-        Ok(())
-    }
-
-    /// Makes the total of any directory exact, by a walk of the directories below it.
-    pub fn settle_subtree(&self, top: Ino) -> Result<()> {
-        // Each directory on the way down, with the name at which its listing goes on, and its subdirectories in hand.
-        let mut stack = vec![(top, Some(Vec::new()), Vec::new())];
-        while let Some((dir, start, below)) = stack.last_mut() {
-            let dir = *dir;
-            if let Some(child) = below.pop() {
-                stack.push((child, Some(Vec::new()), Vec::new()));
-            } else if let Some(from) = start.take() {
-                let page = self.read_fresh(|txn| match txn.find_node(dir)?.as_ref().map(Node::directory) {
-                    Some(Ok(found)) if found.subdirectories > 0 => txn.listed_names(dir, &from, PAGE_NAMES),
-                    _ => Ok(Vec::new()),
-                })?;
-                *start = page.last().filter(|_| page.len() == PAGE_NAMES).map(|(name, _)| [name, &[0][..]].concat());
-                below
-                    .extend(page.iter().filter(|(_, entry)| entry.kind == Kind::Directory).map(|(_, entry)| entry.ino));
-            } else {
-                self.transact(|txn| txn.report(dir))?;
-                stack.pop();
-            }
-        }
-        Ok(())
+            Ok(())
+        })?;
+        self.publish(|_| Ok(()))?;
+        self.settle_usage()
     }
 }
