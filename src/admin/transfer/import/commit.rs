@@ -1,0 +1,222 @@
+//! Commits a window of members, with the same result as one by one and in order.
+//!
+//! The members of one user make one transaction, in the user's partition, and those of many users go to the store
+//! together. All other members share directories, so their transactions run one after another.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::place::{Placer, Planned, Terms};
+use crate::admin::transfer::member::{Content, Counts, Member};
+use crate::error::{Error, Result};
+use crate::filer::rows::{Ino, Placement, Timestamp};
+use crate::filer::{Claim, Filer, Txn};
+use crate::settings::VolumePath;
+
+/// The limits of one transaction. Its weight counts names, attributes and extents.
+const GROUP_MEMBERS: usize = 128;
+const GROUP_WEIGHT: usize = 128 << 10;
+/// The members in one call to the store, which holds SQLite's write lock throughout.
+const BATCH_MEMBERS: usize = 4096;
+
+#[derive(Default)]
+struct Group<'m> {
+    members: Vec<&'m Planned>,
+    weight: usize,
+    tried: Cell<bool>,
+}
+
+/// Groups that wait to be committed. Each line's groups go in order; two lines do not depend on each other.
+#[derive(Default)]
+struct Lines<'m> {
+    /// The path of the super-large directory that their users are in, or `None` for one line outside any user.
+    shared: Option<&'m [u8]>,
+    by_user: HashMap<&'m [u8], usize>,
+    /// The first group of every line, then the second, and so on.
+    rounds: Vec<Vec<Group<'m>>>,
+    /// The round and the place of each line's last group.
+    ends: Vec<(usize, usize)>,
+}
+
+impl<'m> Lines<'m> {
+    fn add(&mut self, user: &'m [u8], planned: &'m Planned) {
+        let weight = planned.member.weight() + size_of_val(&planned.extents[..]);
+        let line = *self.by_user.entry(user).or_insert(self.ends.len());
+        let has_room = |group: &Group<'_>| group.members.len() < GROUP_MEMBERS && group.weight + weight <= GROUP_WEIGHT;
+        let (round, place) = match self.ends.get(line) {
+            Some(&(round, place)) if has_room(&self.rounds[round][place]) => (round, place),
+            end => {
+                let round = end.map_or(0, |(round, _)| round + 1);
+                self.rounds.resize_with(self.rounds.len().max(round + 1), Vec::new);
+                self.rounds[round].push(Group::default());
+                (round, self.rounds[round].len() - 1)
+            }
+        };
+        self.ends.resize(self.ends.len().max(line + 1), (0, 0));
+        self.ends[line] = (round, place);
+        self.rounds[round][place].members.push(planned);
+        self.rounds[round][place].weight += weight;
+    }
+}
+
+/// The path of a member's user, unless the member depends on something outside that user's folder.
+fn user_of(planned: &Planned) -> Option<&[u8]> {
+    let user = &planned.member.name.as_bytes()[..planned.user_len?];
+    match &planned.member.content {
+        Content::HardLink(target) => target.as_bytes().strip_prefix(user)?.starts_with(b"/").then_some(user),
+        _ => Some(user),
+    }
+}
+
+pub struct Committer<'a> {
+    pub counts: Counts,
+    pub(super) filer: &'a Arc<Filer>,
+    pub(super) terms: Terms,
+    claim: Option<Claim>,
+    /// What rows point at in the window's pack.
+    live_bytes: u64,
+    /// False while names turn out to be taken, as they do when an import is run again.
+    hopeful: bool,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(filer: &'a Arc<Filer>) -> Self {
+        let terms = Terms { began: Timestamp::now(), ignores_quotas: false };
+        Self { counts: Counts::default(), filer, terms, claim: None, live_bytes: 0, hopeful: true }
+    }
+
+    pub fn commit_window(&mut self, members: &[Planned], claim: Option<Claim>) -> Result<()> {
+        (self.claim, self.live_bytes) = (claim, 0);
+        let outcome = self.commit_members(members);
+        if let Some(claim) = self.claim.take() {
+            let dead_bytes = claim.row.content_bytes.saturating_sub(self.live_bytes);
+            claim.seal(self.filer, dead_bytes);
+        }
+        outcome
+    }
+
+    fn commit_members(&mut self, members: &[Planned]) -> Result<()> {
+        let mut lines = Lines::default();
+        for planned in members {
+            let (member, user) = (&planned.member, user_of(planned));
+            let shared = user.map(|user| &user[..user.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]);
+            if shared != lines.shared {
+                self.commit_lines(std::mem::replace(&mut lines, Lines { shared, ..Lines::default() }))?;
+            }
+            lines.add(user.unwrap_or_default(), planned);
+            if let Content::Directory { super_large, quota } = member.content {
+                if quota.is_set() && !self.terms.ignores_quotas {
+                    self.announce_quotas()?;
+                }
+                if super_large {
+                    self.commit_lines(std::mem::take(&mut lines))?;
+                    self.make_super_large(member).map_err(|error| error.about(&member.name))?;
+                }
+            }
+        }
+        self.commit_lines(lines)
+    }
+
+    fn announce_quotas(&mut self) -> Result<()> {
+        self.terms.ignores_quotas = true;
+        if !self.filer.state().volume.has_quotas {
+            self.filer.publish(|volume| {
+                volume.has_quotas = true;
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn make_super_large(&self, member: &Member) -> Result<()> {
+        let (path, settings) = (&member.name, &self.filer.settings);
+        let node = self.filer.read_fresh(|txn| txn.resolve(path))?;
+        let dir = node.directory()?;
+        if dir.placement == Placement::Listed && dir.children > 0 {
+            let line = format!("vastfs convert {} {path} --to super-large", settings.volume.display());
+            return Err(Error::Refused(format!("it is super-large in the archive, but has entries here; run: {line}")));
+        }
+        if dir.placement == Placement::Listed || !self.filer.state().volume.super_large.contains(path) {
+            self.filer.make_super_large(path)?;
+        }
+        let store = settings.stores.iter().rfind(|store| path.starts_with(&store.location));
+        if store.and_then(|store| store.super_large.as_ref()).is_some_and(|listed| !listed.contains(path)) {
+            log::warn!("{path} is super-large; add it to superLargeDirectories in {}", settings.volume.display());
+        }
+        Ok(())
+    }
+
+    fn commit_lines(&mut self, lines: Lines<'_>) -> Result<()> {
+        let first = lines.rounds.first().filter(|_| lines.shared.is_some()).map(|round| round[0].members[0]);
+        let trail = first.map_or(Ok(Vec::new()), |first| self.trail_to_user(first))?;
+        for mut round in lines.rounds {
+            // In the order of the store's keys, so that one batch touches few of its pages.
+            round.sort_unstable_by_key(|group| group.members[0].number);
+            let mut rest = &round[..];
+            while !rest.is_empty() {
+                let mut members = 0;
+                let batch = rest.iter().take_while(|group| {
+                    members += group.members.len();
+                    members <= BATCH_MEMBERS
+                });
+                let batch = rest.split_off(..batch.count()).unwrap_or_default();
+                self.commit_groups(batch, &trail)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The directories above a member's user. They are pinned, so they need no second look.
+    fn trail_to_user<'m>(&self, planned: &'m Planned) -> Result<Vec<(&'m [u8], Ino)>> {
+        let user = VolumePath::parse(user_of(planned).unwrap_or_default())?;
+        self.filer.read(|txn| {
+            let mut trail = Vec::<(&[u8], Ino)>::new();
+            for name in planned.member.name.names().take(user.names().count() - 1) {
+                let found = txn.lookup(trail.last().map_or(Ino::ROOT, |(_, ino)| *ino), name)?;
+                let Some(node) = found.filter(|node| node.directory().is_ok_and(|dir| dir.pinned)) else { break };
+                trail.push((name, node.ino));
+            }
+            Ok(trail)
+        })
+    }
+
+    fn commit_groups<'m>(&mut self, groups: &[Group<'m>], trail: &[(&'m [u8], Ino)]) -> Result<()> {
+        let (terms, hopeful, mut attempts) = (self.terms, self.hopeful, 0);
+        let work = |txn: &mut Txn<'_>, group: &Group<'m>| {
+            attempts += 1;
+            let mut placer = Placer::new(txn, terms, !group.tried.replace(true) && hopeful, trail);
+            group.members.iter().try_for_each(|planned| placer.place(planned)).map(|()| placer.replaced)
+        };
+        let results = match &mut self.claim {
+            Some(claim) => claim.commit_each(self.filer, groups, work),
+            None => self.filer.transact_each(groups, || Ok(()), work),
+        };
+        let (mut failed, replaced_before) = (Vec::new(), self.counts.replaced);
+        for (group, result) in groups.iter().zip(results) {
+            match result {
+                Ok(replaced) => {
+                    self.counts.replaced += replaced;
+                    group.members.iter().for_each(|planned| self.counts.add(&planned.member));
+                    self.live_bytes += group.members.iter().map(|planned| planned.member.data_bytes()).sum::<u64>();
+                }
+                Err(error) => failed.push((group, error)),
+            }
+        }
+        self.hopeful = attempts < 2 * groups.len() && self.counts.replaced - replaced_before < groups.len() as u64;
+        failed.into_iter().try_for_each(|(group, error)| self.recover(group, error, trail))
+    }
+
+    /// Goes through a group that failed one member at a time, to get as far as possible and to name the one at fault.
+    fn recover<'m>(&mut self, group: &Group<'m>, error: Error, trail: &[(&'m [u8], Ino)]) -> Result<()> {
+        let first = group.members[0];
+        match error {
+            Error::Io(_) | Error::Full(_) => Err(error.about(&first.member.name)),
+            _ if group.weight > 0 => group.members.iter().try_for_each(|&planned| {
+                self.commit_groups(&[Group { members: vec![planned], weight: 0, tried: true.into() }], trail)
+            }),
+            Error::Exists | Error::CrossStore if !first.extents.is_empty() => self.commit_renumbered(first),
+            _ => Err(error.about(&first.member.name)),
+        }
+    }
+}
