@@ -21,7 +21,7 @@ fn began_by(value: &[u8], at: Stamp) -> Result<bool> {
 impl Filer {
     pub(super) fn fetch(&self, keys: &[Key], at: Option<Stamp>) -> Result<Vec<Option<Bytes>>> {
         let mut values = self.store.get(keys)?;
-        let Some(at) = at else { return Ok(values) };
+        let Some(at) = at.filter(|_| keys.iter().any(|key| kind::is_versioned(key.kind()))) else { return Ok(values) };
         let (mut later, mut ranges) = (Vec::new(), Vec::new());
         for (key, value) in keys.iter().zip(&mut values).filter(|(key, _)| kind::is_versioned(key.kind())) {
             if !value.as_ref().map_or(Ok(false), |value| began_by(value, at))? {
@@ -36,7 +36,7 @@ impl Filer {
                 _ => None,
             };
         }
-        Ok(values)
+        self.confirm_held(at).map(|()| values)
     }
 
     pub(super) fn fetch_range(&self, range: &Range, at: Option<Stamp>) -> Result<Vec<Row>> {
@@ -49,7 +49,7 @@ impl Filer {
             rest.start = end;
         }
         found.truncate(range.limit);
-        Ok(found)
+        self.confirm_held(at).map(|()| found)
     }
 
     /// The rows that stood at `at` in a first part of the range, and the key at which that part ends.

@@ -1,0 +1,165 @@
+//! The steps of a purge. Each can be done again, at any later time, to no further effect.
+
+use bytes::Bytes;
+
+use crate::codec::{Put, Reader};
+use crate::error::Result;
+use crate::filer::history::expiry::delete_old_rows;
+use crate::filer::history::ledger::Retained;
+use crate::filer::history::periods::{NEVER, Period, Periods};
+use crate::filer::history::timeline::{Version, each_row, old_rows_under};
+use crate::filer::rows::{self, Entry, Ino, Link, Stamp, kind};
+use crate::filer::{Filer, Node, Txn};
+use crate::store::{Commit, Key, Outcome, Partition, Range};
+
+const PAGE_ROWS: usize = 128;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    /// Makes a name not have stood for an inode.
+    Name { key: Key, ino: Ino, during: Period },
+    /// Deletes the old rows of an inode that no kept moment outside the period needs.
+    Versions { ino: Ino, during: Period },
+    /// Deletes an inode that has no name, even if it is open.
+    Destroy { ino: Ino, generation: u32 },
+    /// Sets what makes up the link count of the version that ended at `until`.
+    Recount { ino: Ino, until: Stamp, links: Vec<Link>, subdirectories: u64 },
+}
+
+impl Step {
+    pub fn recount(node: &Node, until: Stamp) -> Self {
+        let subdirectories = node.directory().map_or(0, |dir| dir.subdirectories);
+        Self::Recount { ino: node.ino, until, links: node.inode.links.clone(), subdirectories }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let mut put = |numbers: &[u64]| numbers.iter().for_each(|number| out.varint(*number));
+        match self {
+            Self::Name { key, ino, during } => {
+                put(&[0, ino.0, during.start.0, during.end.0, key.partition.store.into(), key.partition.hash.into()]);
+                out.bytes(&key.row);
+            }
+            Self::Versions { ino, during } => put(&[1, ino.0, during.start.0, during.end.0]),
+            Self::Destroy { ino, generation } => put(&[2, ino.0, (*generation).into()]),
+            Self::Recount { ino, until, links, subdirectories } => {
+                put(&[3, ino.0, until.0, *subdirectories, links.len() as u64]);
+                links.iter().for_each(|link| put(&[link.dir.0, link.hashed.into(), link.count.into()]));
+            }
+        }
+    }
+
+    pub fn decode(reader: &mut Reader<'_>) -> Result<Self> {
+        let period = |reader: &mut Reader<'_>| Ok(Stamp(reader.varint()?)..Stamp(reader.varint()?));
+        let link = |reader: &mut Reader<'_>| {
+            Ok(Link { dir: Ino(reader.varint()?), hashed: reader.byte()? != 0, count: reader.varint()? })
+        };
+        Ok(match (reader.byte()?, Ino(reader.varint()?)) {
+            (0, ino) => {
+                let (during, store, hash) = (period(reader)?, reader.varint()?, reader.varint()?);
+                Self::Name {
+                    key: Key { partition: Partition { store, hash }, row: reader.bytes()?.to_vec() },
+                    ino,
+                    during,
+                }
+            }
+            (1, ino) => Self::Versions { ino, during: period(reader)? },
+            (2, ino) => Self::Destroy { ino, generation: reader.varint()? },
+            (3, ino) => {
+                let (until, subdirectories) = (Stamp(reader.varint()?), reader.varint()?);
+                Self::Recount { ino, until, subdirectories, links: reader.list(link)? }
+            }
+            _ => return Err(reader.damaged()),
+        })
+    }
+
+    pub fn apply(&self, filer: &Filer, retained: &Retained) -> Result<()> {
+        match self {
+            Self::Name { key, ino, during } => {
+                while !cut_name(filer, key, *ino, during)? {}
+                Ok(())
+            }
+            Self::Versions { ino, during } => delete_versions(filer, *ino, &during.clone().into(), retained),
+            Self::Destroy { ino, generation } => {
+                while !filer.transact(|txn| destroy(txn, *ino, *generation))? {}
+                Ok(())
+            }
+            Self::Recount { ino, until, links, subdirectories } => filer.transact(|txn| {
+                txn.urgent = true;
+                let key = rows::old_key(&ino.key(kind::INODE), *until);
+                let Some(value) = txn.get(&key)? else { return Ok(()) };
+                let (since, body) = rows::split_stamp(&value)?;
+                let Some(mut node) = Node::decode(*ino, body)? else { return Ok(()) };
+                node.inode.links.clone_from(links);
+                node.directory_mut().into_iter().for_each(|dir| dir.subdirectories = *subdirectories);
+                txn.set(key, Some(rows::with_stamp(since, &node.inode.encode(ino.partition()))));
+                Ok(())
+            }),
+        }
+    }
+}
+
+/// Takes a period out of the versions of a name row, which may split one. False if there is more to do.
+fn cut_name(filer: &Filer, key: &Key, ino: Ino, during: &Period) -> Result<bool> {
+    let mut versions = Vec::from_iter(filer.store.get_one(key)?.map(|value| (key.clone(), value)));
+    let mut later = Range::under(rows::old_prefix(key), PAGE_ROWS);
+    later.start = rows::old_key(key, during.start.next()).row;
+    let cut = Periods::from(during.clone());
+    loop {
+        let page = filer.store.range(&later)?;
+        versions.extend(page.iter().cloned());
+        for (stored, value) in versions.drain(..) {
+            let Version { period, body } = Version::of(&stored, &value)?.1;
+            if cut.within(&period).is_empty() || Entry::decode(&body, key.partition)?.ino != ino {
+                continue;
+            }
+            let piece = |piece: Period| {
+                let place = if piece.end == NEVER { key.clone() } else { rows::old_key(key, piece.end) };
+                (place, Some(Bytes::from(rows::with_stamp(piece.start, &body))))
+            };
+            let mut writes = std::collections::BTreeMap::from([(stored.clone(), None)]);
+            writes.extend(cut.gaps(&period).into_iter().map(piece));
+            let commit = Commit { checks: vec![(stored, Some(value))], writes: Vec::from_iter(writes), urgent: true };
+            if filer.store.commit_one(&commit)? == Outcome::Conflict {
+                return Ok(false);
+            }
+        }
+        // The versions that end later began after the period.
+        let Some((last, _)) = page.last().filter(|_| page.len() == PAGE_ROWS) else { return Ok(true) };
+        if rows::split_old(last)?.1 >= during.end {
+            return Ok(true);
+        }
+        later.resume_after(&last.row);
+    }
+}
+
+fn delete_versions(filer: &Filer, ino: Ino, cut: &Periods, retained: &Retained) -> Result<()> {
+    let mut doomed = Vec::new();
+    for kind in [kind::INODE, kind::SPAN, kind::XATTR] {
+        each_row(filer, old_rows_under(&ino.key(kind)), |stored, value| {
+            let period = Version::of(stored, value)?.1.period;
+            if cut.gaps(&period).iter().all(|gap| retained.moment_in(gap).is_none()) {
+                doomed.push((stored.clone(), value.clone()));
+            }
+            if doomed.len() >= PAGE_ROWS { delete_old_rows(filer, &std::mem::take(&mut doomed)) } else { Ok(()) }
+        })?;
+    }
+    delete_old_rows(filer, &doomed)
+}
+
+/// False if there is more to do.
+fn destroy(txn: &mut Txn<'_>, ino: Ino, generation: u32) -> Result<bool> {
+    txn.urgent = true;
+    txn.get(&ino.key(kind::INODE))?;
+    let found = txn.find_node(ino)?.filter(|node| node.inode.generation == generation && node.link_count() == 0);
+    let Some(node) = found else { return Ok(true) };
+    match node.file()? {
+        file if file.stale_tail => txn.trim(ino).map(|_| false),
+        file if file.spilled => txn.edit(ino, |edit| edit.resize(0)).map(|_| false),
+        _ => {
+            let mut stripped = node.clone();
+            node.inode.xattrs.iter().try_for_each(|xattr| txn.store_xattr(&mut stripped, &xattr.name, None))?;
+            txn.set(ino.key(kind::ORPHAN), None);
+            txn.replace(Some(&node), None).map(|()| true)
+        }
+    }
+}
