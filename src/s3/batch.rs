@@ -1,0 +1,100 @@
+//! Commits concurrent puts together, with one trip to the store and one sync.
+//!
+//! A thread that finds no one committing takes what is queued, its own put first, and commits it. Those that arrive
+//! meanwhile sleep, and the first of them is woken to lead the next batch. Each store has a queue of its own.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use parking_lot::Mutex;
+
+use super::Gateway;
+use super::put::Put;
+use crate::error::{Error, Result};
+use crate::filer::rows::Ino;
+use crate::filer::{Node, Txn};
+
+const MAX_PUTS: usize = 64;
+const MAX_BYTES: usize = 2 << 20;
+
+enum Turn {
+    Lead,
+    Done(Result<Node>),
+}
+
+type Waiting = (Put, SyncSender<Turn>);
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Waiting>,
+    is_led: bool,
+}
+
+#[derive(Default)]
+pub struct Batches([Mutex<Queue>; Ino::MAX_STORES]);
+
+impl Batches {
+    /// Returns once the put is durable.
+    pub fn commit(&self, gateway: &Gateway, store: u8, put: Put) -> Result<Node> {
+        let (queue, (sender, turns)) = (&self.0[usize::from(store)], sync_channel(1));
+        let is_led = {
+            let mut queue = queue.lock();
+            queue.waiting.push_back((put, sender));
+            std::mem::replace(&mut queue.is_led, true)
+        };
+        if !is_led {
+            lead(gateway, queue);
+        }
+        loop {
+            match turns.recv().map_err(|_| Error::Interrupted)? {
+                Turn::Lead => lead(gateway, queue),
+                Turn::Done(outcome) => return outcome,
+            }
+        }
+    }
+}
+
+fn lead(gateway: &Gateway, queue: &Mutex<Queue>) {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut locked = queue.lock();
+    while let Some(waiting) = locked.waiting.pop_front_if(|_| batch.len() < MAX_PUTS && bytes < MAX_BYTES) {
+        bytes += waiting.0.carried_bytes();
+        batch.push(waiting);
+    }
+    drop(locked);
+    batch.sort_by_key(|(put, _)| put.changes);
+    let outcomes = commit_all(gateway, &batch);
+    let synced = if outcomes.iter().any(Result::is_ok) { gateway.filer.store.sync() } else { Ok(()) };
+    let mut locked = queue.lock();
+    let next = locked.waiting.front().map(|(_, sender)| sender.clone());
+    locked.is_led = next.is_some();
+    drop(locked);
+    next.inspect(|next| _ = next.send(Turn::Lead));
+    for ((put, sender), outcome) in batch.into_iter().zip(outcomes) {
+        let outcome = outcome.and_then(|node| synced.clone().map(|()| node));
+        let _ = sender.send(Turn::Done(outcome.map_err(|error| put.address.blame(error))));
+    }
+}
+
+/// Puts that change one directory's row would conflict, so they make one transaction. If that is refused, each is tried
+/// alone, so that none fails for another's sake.
+fn commit_all(gateway: &Gateway, batch: &[Waiting]) -> Vec<Result<Node>> {
+    let groups = Vec::from_iter(batch.chunk_by(|(a, _), (b, _)| a.changes.is_some() && a.changes == b.changes));
+    let apply = |txn: &mut Txn<'_>, group: &&[Waiting]| -> Result<Vec<Node>> {
+        group.iter().map(|(put, _)| put.apply(gateway, txn)).collect()
+    };
+    let mut outcomes = Vec::with_capacity(batch.len());
+    for (group, outcome) in groups.iter().zip(gateway.filer.transact_each(&groups, || Ok(()), apply)) {
+        match outcome {
+            Ok(nodes) => outcomes.extend(nodes.into_iter().map(Ok)),
+            // After an error of the store, the commit may have been applied.
+            Err(error) if group.len() == 1 || matches!(error, Error::Io(_)) => {
+                outcomes.extend(group.iter().map(|_| Err(error.clone())));
+            }
+            Err(_) => {
+                outcomes.extend(group.iter().map(|(put, _)| gateway.filer.transact(|txn| put.apply(gateway, txn))))
+            }
+        }
+    }
+    outcomes
+}

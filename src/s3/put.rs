@@ -1,0 +1,247 @@
+//! Taking in a body, and giving it its name in one commit. Until then nothing of it can be seen: a small body waits in
+//! memory, and a large one in a file with no name, which is reaped if the request fails.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures::StreamExt;
+use s3s::dto::{PutObjectInput, PutObjectOutput, StreamingBlob};
+use s3s::{S3Error, S3Request, S3Response, S3Result, StdError, s3_error};
+
+use super::Gateway;
+use super::conditions::Expected;
+use super::digests::{Digests, Verified};
+use super::errors::in_bucket;
+use super::etag::Tag;
+use super::front::Exchange;
+use super::headers::Kept;
+use super::keys::{Address, Trail, directory_in, file_in};
+use crate::error::{Error, Result};
+use crate::filer::rows::{Ino, Placement};
+use crate::filer::{Changes, Handle, INBOX_FILE_BYTES, Node, Position, Txn};
+
+/// Of one request, as in S3.
+const MAX_BODY_BYTES: u64 = 5 << 30;
+/// Past this much in all requests together, small bodies go the way of large ones.
+const MAX_BUFFERED_BYTES: usize = 48 << 20;
+
+/// Content that has no name yet.
+pub enum Draft {
+    Memory(Vec<u8>, Reservation),
+    Unnamed(Handle),
+}
+
+/// A share of [`MAX_BUFFERED_BYTES`].
+pub struct Reservation(Arc<Gateway>, usize);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.buffered_bytes.fetch_sub(self.1, Relaxed);
+    }
+}
+
+impl Draft {
+    /// For `len` bytes, which will be named in or below `directory`.
+    pub fn new(gateway: &Arc<Gateway>, directory: &Node, len: u64) -> Result<Self> {
+        if len <= INBOX_FILE_BYTES as u64 {
+            let share = Reservation(gateway.clone(), len as usize);
+            if gateway.buffered_bytes.fetch_add(share.1, Relaxed) < MAX_BUFFERED_BYTES || len == 0 {
+                return Ok(Self::Memory(Vec::with_capacity(share.1), share));
+            }
+        }
+        let node = gateway.filer.transact(|txn| txn.create_unnamed(directory.ino, &file_in(directory)))?;
+        Ok(Self::Unnamed(gateway.filer.hold(node.ino, node.inode.generation)))
+    }
+
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Memory(content, _) => content.extend_from_slice(bytes),
+            Self::Unnamed(handle) => _ = handle.write(Position::At(offset), bytes, false)?,
+        }
+        Ok(())
+    }
+
+    /// Comes after the last write, and before the transaction that names it.
+    pub fn finish(&self) -> Result<()> {
+        match self {
+            Self::Memory(_, share) => share.0.filer.wait_for_inbox(),
+            Self::Unnamed(handle) => handle.flush(),
+        }
+    }
+
+    /// Gives it a name, in place of whatever has that name.
+    pub fn name(&self, txn: &mut Txn<'_>, directory: &Node, name: &[u8]) -> Result<Node> {
+        if txn.slot(directory.ino, name)?.entry.is_some() {
+            txn.unlink(directory.ino, name)?;
+        }
+        match self {
+            Self::Memory(content, _) => {
+                let node = txn.create(directory.ino, name, &file_in(directory))?;
+                txn.edit(node.ino, |edit| edit.write(0, content))
+            }
+            Self::Unnamed(handle) => txn.link(handle.ino(), directory.ino, name),
+        }
+    }
+}
+
+/// An object that is ready to commit.
+pub struct Put {
+    pub address: Address,
+    pub expected: Expected,
+    pub draft: Draft,
+    pub kept: Kept,
+    pub tag: Tag,
+    /// The directory whose row the commit changes, if any; see `batch`.
+    pub changes: Option<Ino>,
+}
+
+impl Put {
+    pub fn carried_bytes(&self) -> usize {
+        if let Draft::Memory(content, _) = &self.draft { content.len() } else { 0 }
+    }
+
+    pub fn apply(&self, gateway: &Gateway, txn: &mut Txn<'_>) -> Result<Node> {
+        let trail = gateway.trail(txn, &self.address)?;
+        trail.check_room(&self.address)?;
+        self.expected.check(trail.object(&self.address))?;
+        trail.next.iter().try_for_each(|node| txn.node(node.ino).map(drop))?;
+        let mut node = trail.deepest().clone();
+        let mut names = self.address.names().skip(trail.directories.len() - 1).peekable();
+        while let Some(name) = names.next() {
+            node = if names.peek().is_some() || self.address.is_folder() {
+                txn.create_missing(node.ino, name, &directory_in(&node))?
+            } else {
+                self.draft.name(txn, &node, name)?
+            };
+        }
+        self.kept.write(txn, &node)?;
+        self.tag.write(txn, node.ino)
+    }
+}
+
+/// A key that has been found fit to take an object.
+pub struct Target {
+    pub address: Address,
+    pub expected: Expected,
+    trail: Trail,
+}
+
+impl Target {
+    pub fn draft(&self, gateway: &Arc<Gateway>, len: u64) -> S3Result<Draft> {
+        if self.address.is_folder() && len > 0 {
+            return Err(s3_error!(InvalidArgument, "a key that ends in a slash is a directory, and holds no bytes"));
+        }
+        gateway.check_size(len, u64::MAX)?;
+        Ok(Draft::new(gateway, self.trail.deepest(), len)?)
+    }
+
+    /// Returns once the object is durable.
+    pub fn commit(self, gateway: &Gateway, draft: Draft, kept: Kept, tag: Tag) -> S3Result<Node> {
+        draft.finish().map_err(|error| self.address.blame(error))?;
+        let deepest = self.trail.deepest();
+        let changes = (deepest.directory()?.placement == Placement::Listed).then_some(deepest.ino);
+        let put = Put { address: self.address, expected: self.expected, draft, kept, tag, changes };
+        gateway.batches.commit(gateway, deepest.ino.store(), put).map_err(in_bucket)
+    }
+}
+
+/// s3s keeps the types of these errors to itself, so their text is all that tells them apart.
+fn body_error(error: StdError) -> S3Error {
+    match error.to_string() {
+        text if text.ends_with("Sha256Mismatch") => super::errors::custom(
+            http::StatusCode::BAD_REQUEST,
+            "XAmzContentSHA256Mismatch",
+            "the body does not match x-amz-content-sha256",
+        ),
+        text if text.ends_with("SignatureMismatch") => s3_error!(SignatureDoesNotMatch, "a chunk's signature is wrong"),
+        _ => s3_error!(IncompleteBody, "the body ended early, or its chunks are malformed"),
+    }
+}
+
+/// Reads exactly `len` bytes of body into `draft`, and checks them against every digest that came with them.
+pub async fn receive<T: Sync>(
+    request: &S3Request<T>,
+    mut body: Option<StreamingBlob>,
+    len: u64,
+    draft: &mut Draft,
+) -> S3Result<Verified> {
+    let (mut digests, exchange) = (Digests::expected_by(&request.headers)?, Exchange::of(&request.extensions));
+    let mut received = 0;
+    while let Some(body) = &mut body
+        && let Some(piece) = body.next().await.transpose().map_err(body_error)?
+    {
+        exchange.held_bytes.store(0, Relaxed);
+        if piece.len() as u64 > len - received {
+            return Err(s3_error!(IncompleteBody, "the body is longer than the request says"));
+        }
+        digests.update(&piece);
+        draft.write(received, &piece)?;
+        received += piece.len() as u64;
+    }
+    if received < len {
+        return Err(s3_error!(IncompleteBody, "the body is shorter than the request says"));
+    }
+    digests.verify(request.trailing_headers.as_ref().and_then(s3s::TrailingHeaders::take))
+}
+
+impl Gateway {
+    pub(super) fn check_size(&self, len: u64, most: u64) -> S3Result<()> {
+        match most.min(self.settings.max_object_bytes) {
+            most if len > most => Err(s3_error!(EntityTooLarge, "{len} bytes are over the limit of {most}")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The length that a request declares for its content.
+    pub(super) fn body_length<T>(&self, request: &S3Request<T>, parsed: Option<i64>) -> S3Result<u64> {
+        let is_framed =
+            super::front::text(&request.headers, "content-encoding").is_some_and(|all| all.contains("aws-chunked"));
+        if is_framed && request.trailing_headers.is_none() {
+            return Err(s3_error!(InvalidRequest, "an aws-chunked body needs a STREAMING- x-amz-content-sha256"));
+        }
+        let decoded = super::front::text(&request.headers, "x-amz-decoded-content-length");
+        let len = match decoded.filter(|_| request.trailing_headers.is_some()) {
+            Some(text) => text.parse().ok(),
+            None if !request.headers.contains_key(http::header::TRANSFER_ENCODING) => {
+                parsed.unwrap_or(0).try_into().ok()
+            }
+            None => None,
+        };
+        let len = len.ok_or_else(|| s3_error!(MissingContentLength, "the length of the body must be given ahead"))?;
+        self.check_size(len, MAX_BODY_BYTES).map(|()| len)
+    }
+
+    /// Refuses all that can be refused before the body is read.
+    pub(super) fn target(&self, address: Address, headers: &http::HeaderMap) -> S3Result<Target> {
+        let trail = self.filer.read(|txn| self.trail(txn, &address)).map_err(in_bucket)?;
+        trail.check_room(&address)?;
+        Ok(Target { expected: self.expectation(&address, headers)?, address, trail })
+    }
+
+    pub(super) async fn put(
+        self: &Arc<Self>,
+        mut request: S3Request<PutObjectInput>,
+    ) -> S3Result<S3Response<PutObjectOutput>> {
+        let (body, input) = (request.input.body.take(), &request.input);
+        let (len, kept) = (self.body_length(&request, input.content_length)?, Kept::from_request(&request.headers)?);
+        let target = self.target(Address::new(input.bucket.clone(), input.key.clone())?, &request.headers)?;
+        let mut draft = target.draft(self, len)?;
+        let Verified { md5, headers } = receive(&request, body, len, &mut draft).await?;
+        target.commit(self, draft, kept, Tag::whole(md5))?;
+        Ok(S3Response::with_headers(PutObjectOutput { e_tag: Tag::whole(md5).dto(), ..Default::default() }, headers))
+    }
+
+    /// Changes an object's headers and time, and leaves its content where it is.
+    pub(super) fn relabel(&self, node: &Node, tag: Tag, kept: &Kept) -> Result<Node> {
+        let relabelled = self.filer.transact(|txn| {
+            let current = txn.node(node.ino)?;
+            if super::etag::version(&current) != super::etag::version(node) || current.inode.links.is_empty() {
+                return Err(Error::Stale);
+            }
+            kept.write(txn, &current)?;
+            tag.write(txn, node.ino)?;
+            txn.change(node.ino, &Changes { mtime: Some(txn.now), ..Changes::default() })
+        })?;
+        self.filer.store.sync().map(|()| relabelled)
+    }
+}

@@ -1,0 +1,196 @@
+//! Where multipart uploads are kept: `.uploads/BUCKET/ID/PART` in the root, where no bucket can reach. Being files, they
+//! outlive a gateway and are shared by all.
+//!
+//! An upload is open while its directory has the attribute that holds its key. Removing that ends it in one commit, and
+//! whoever then finds the parts may delete them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use s3s::{S3Error, S3Result, s3_error};
+
+use super::Gateway;
+use super::etag::Tag;
+use super::headers::Kept;
+use super::keys::Address;
+use super::put::Draft;
+use crate::error::{Error, Result};
+use crate::filer::rows::{Ino, Timestamp};
+use crate::filer::{New, Node, Txn, XattrMode};
+use crate::settings::VolumePath;
+
+const FOLDER: &[u8] = b".uploads";
+const KEY_ATTRIBUTE: &[u8] = b"user.s3.key";
+pub const MAX_PARTS: i32 = 10_000;
+const MAX_PART_BYTES: u64 = 5 << 30;
+/// In one bucket. It bounds the cost of listing them, which sorts them all.
+const MAX_UPLOADS: u64 = 10_000;
+const PAGE_NAMES: usize = 256;
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
+
+/// An open upload.
+pub struct Upload {
+    pub id: String,
+    pub key: String,
+    /// Its atime is when it began, and its mtime when it last took a part.
+    pub dir: Node,
+}
+
+pub fn part_name(number: i32) -> Vec<u8> {
+    format!("{number:05}").into_bytes()
+}
+
+/// For the result of work on an upload that was open a moment ago.
+pub fn in_upload(error: Error) -> S3Error {
+    match error {
+        Error::NotFound | Error::Stale => {
+            s3_error!(NoSuchUpload, "the upload was never begun, or has ended or expired")
+        }
+        other => other.into(),
+    }
+}
+
+impl Upload {
+    pub fn read(txn: &mut Txn<'_>, id: &[u8], dir: Node) -> Result<Option<Self>> {
+        let key = txn.xattr(&dir, KEY_ATTRIBUTE)?.and_then(|key| String::from_utf8(key).ok());
+        Ok(key.zip(String::from_utf8(id.to_vec()).ok()).map(|(key, id)| Self { id, key, dir }))
+    }
+
+    pub fn draft(&self, gateway: &Arc<Gateway>, number: i32, len: u64) -> S3Result<Draft> {
+        if !(1..=MAX_PARTS).contains(&number) {
+            return Err(s3_error!(InvalidArgument, "a part's number is from 1 to {MAX_PARTS}"));
+        }
+        gateway.check_size(len, MAX_PART_BYTES)?;
+        Draft::new(gateway, &self.dir, len).map_err(in_upload)
+    }
+
+    pub fn commit_part(&self, gateway: &Gateway, number: i32, draft: &Draft, tag: Tag) -> S3Result<Node> {
+        draft.finish()?;
+        let part = gateway.filer.transact(|txn| {
+            let dir =
+                Some(txn.node(self.dir.ino)?).filter(|dir| dir.has_xattr(KEY_ATTRIBUTE)).ok_or(Error::NotFound)?;
+            let part = draft.name(txn, &dir, &part_name(number))?;
+            tag.write(txn, part.ino)
+        });
+        part.and_then(|part| gateway.filer.store.sync().map(|()| part)).map_err(in_upload)
+    }
+}
+
+impl Gateway {
+    fn uploads_path(&self, bucket: &str) -> VolumePath {
+        self.settings.root.join(FOLDER).join(bucket.as_bytes())
+    }
+
+    /// The names in one of the directories here, with their inodes; none if it is not there.
+    pub(super) fn children(&self, path: &VolumePath) -> Result<Vec<(Vec<u8>, Node)>> {
+        match self.filer.read(|txn| txn.resolve(path)) {
+            Err(Error::NotFound) => Ok(Vec::new()),
+            dir => self.children_of(dir?.ino, Vec::new(), usize::MAX),
+        }
+    }
+
+    pub(super) fn children_of(&self, dir: Ino, mut start: Vec<u8>, most: usize) -> Result<Vec<(Vec<u8>, Node)>> {
+        let mut children = Vec::new();
+        while children.len() < most {
+            let page = self.filer.read(|txn| {
+                let names = txn.list(dir, &start, PAGE_NAMES.min(most - children.len()))?;
+                txn.preload_nodes(names.iter().map(|(_, entry)| entry.ino))?;
+                names.into_iter().map(|(name, entry)| Ok((name, txn.peek_node(entry.ino)?))).collect::<Result<Vec<_>>>()
+            })?;
+            let Some((last, _)) = page.last() else { break };
+            start = [last, &[0][..]].concat();
+            children.extend(page);
+        }
+        Ok(children)
+    }
+
+    /// Returns its id. Ids sort by when their uploads began.
+    pub(super) fn begin_upload(&self, address: &Address, kept: &Kept) -> S3Result<String> {
+        let id = format!("{:016x}{:016x}", Timestamp::now().0 as u64, fastrand::u64(..));
+        let private = New::directory(0o700);
+        let begun = self.filer.transact(|txn| {
+            let root = txn.resolve(&self.settings.root)?;
+            let folder = txn.create_missing(root.ino, FOLDER, &private)?;
+            let parent = txn.create_missing(folder.ino, address.bucket.as_bytes(), &private)?;
+            if parent.directory()?.children >= MAX_UPLOADS {
+                return Ok(false);
+            }
+            let dir = txn.create(parent.ino, id.as_bytes(), &private)?;
+            kept.write(txn, &dir)?;
+            txn.set_xattr(dir.ino, KEY_ATTRIBUTE, Some(address.key.as_bytes()), XattrMode::Any).map(|_| true)
+        })?;
+        if !begun {
+            return Err(s3_error!(InvalidRequest, "the bucket has {MAX_UPLOADS} open uploads; complete or abort some"));
+        }
+        self.filer.store.sync()?;
+        Ok(id)
+    }
+
+    pub(super) fn upload(&self, bucket: &str, key: &str, id: &str) -> S3Result<Upload> {
+        self.require_bucket(bucket)?;
+        let found = self.filer.read(|txn| {
+            if id.len() != 32 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                return Err(Error::NotFound);
+            }
+            let dir = txn.resolve(&self.uploads_path(bucket).join(id.as_bytes()))?;
+            Upload::read(txn, id.as_bytes(), dir)?.filter(|upload| upload.key == key).ok_or(Error::NotFound)
+        });
+        found.map_err(in_upload)
+    }
+
+    pub(super) fn open_uploads(&self, bucket: &str) -> Result<Vec<Upload>> {
+        let read = |(id, dir): (Vec<u8>, Node)| match self.filer.read(|txn| Upload::read(txn, &id, dir.clone())) {
+            Err(Error::Stale) => None,
+            found => found.transpose(),
+        };
+        self.children(&self.uploads_path(bucket))?.into_iter().filter_map(read).collect()
+    }
+
+    /// Ends an upload and deletes its parts. Another gateway may be doing the same.
+    pub(super) fn discard_upload(&self, id: &[u8], dir: &Node) -> Result<()> {
+        let step = |txn: &mut Txn<'_>| {
+            txn.urgent = true;
+            let Some(parent) = txn.find_node(dir.ino)?.and_then(|dir| dir.parent()) else { return Ok(false) };
+            txn.set_xattr(dir.ino, KEY_ATTRIBUTE, None, XattrMode::Any)?;
+            let parts = txn.list(dir.ino, &[], PAGE_NAMES)?;
+            parts.iter().try_for_each(|(name, _)| txn.unlink(dir.ino, name).map(drop))?;
+            if parts.is_empty() {
+                txn.rmdir(parent.dir, id)?;
+            }
+            Ok(!parts.is_empty())
+        };
+        while self.filer.transact(step)? {}
+        Ok(())
+    }
+
+    /// Discards those of a bucket's uploads that have ended, or that `is_due` picks.
+    pub(super) fn discard_uploads(&self, bucket: &str, is_due: impl Fn(&Node) -> bool) -> Result<()> {
+        let all = self.children(&self.uploads_path(bucket))?;
+        let mut due =
+            all.iter().filter(|(_, dir)| dir.is_directory() && (!dir.has_xattr(KEY_ATTRIBUTE) || is_due(dir)));
+        due.try_for_each(|(id, dir)| self.discard_upload(id, dir))
+    }
+
+    fn expire_uploads(&self) -> Result<()> {
+        let oldest = Timestamp(Timestamp::now().0 - self.settings.upload_expiry.as_nanos() as i128);
+        let buckets = self.children(&self.settings.root.join(FOLDER))?;
+        let mut buckets = buckets.iter().filter(|(_, node)| node.directory().is_ok_and(|dir| dir.children > 0));
+        buckets.try_for_each(|(name, _)| {
+            self.discard_uploads(&String::from_utf8_lossy(name), |dir| {
+                dir.inode.mtime < oldest && !self.filer.is_stopping()
+            })
+        })
+    }
+
+    pub(super) fn start_expiring_uploads(self: &Arc<Self>) -> Result<()> {
+        let (gateway, every) = (self.clone(), SWEEP_EVERY.min(self.settings.upload_expiry));
+        self.filer.spawn("uploads", move |filer| {
+            let mut wait = Duration::from_secs(1);
+            while filer.pause(std::mem::replace(&mut wait, every)) {
+                if let Err(error) = gateway.expire_uploads() {
+                    log::warn!("expiring uploads, to be tried again: {error}");
+                }
+            }
+        })
+    }
+}
