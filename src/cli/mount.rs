@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use super::arguments::{VolumeArg, volume_path};
 use super::background::{self, Readiness};
@@ -14,6 +15,9 @@ use crate::filer::rows::Ino;
 use crate::filer::{MAX_CACHE_AGE, New, Options, Volume};
 use crate::fuse::{self, MountOptions};
 use crate::settings::{self, Settings, VolumePath};
+
+/// After a signal, programs that still use the mount have this long to finish.
+const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -76,7 +80,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
             settings.iter().flat_map(|settings| &settings.stores).flat_map(|store| store.super_large.iter().flatten());
         refuse_ambiguity(&args.mountpoint, options.super_large.iter().chain(listed))?;
     }
-    std::fs::create_dir_all(&mountpoint).at(&args.mountpoint)?;
 
     let readiness = if args.foreground { Readiness::foreground() } else { Readiness::background()? };
     let writes = !options.read_only;
@@ -88,18 +91,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     )?;
     let root = find_root(&volume, &root.unwrap_or_default())?;
     let observer = metrics::start(&volume)?;
+    std::fs::create_dir_all(&mountpoint).at(&args.mountpoint)?;
 
     let (ended, ending) = mpsc::channel();
     let signalled = ended.clone();
     background::on_termination(move || _ = signalled.send(None))?;
-    let mut mounted = fuse::mount(volume.clone(), root, &mountpoint, &options, observer)?;
+    let mounted = fuse::mount(volume.clone(), root, &mountpoint, &options, observer)?;
     let unmount = mounted.unmounter();
     std::thread::spawn(move || ended.send(Some(mounted.run())));
     let announced = readiness.announce();
     let result = match announced.as_ref().ok().and_then(|()| ending.recv().ok().flatten()) {
         Some(result) => result,
-        None if unmount() => ending.iter().flatten().next().unwrap_or(Ok(())),
-        None => fuse::detach(&mountpoint),
+        None => unmount().and_then(|()| ending.recv_timeout(LINGER).ok().flatten().unwrap_or(Ok(()))),
     };
     volume.close().and(result).and(announced).map(|()| ExitCode::SUCCESS)
 }

@@ -52,8 +52,13 @@ impl Listings {
     }
 
     pub fn release(&self, dir: Ino, handle: FileHandle) {
-        let batch = self.batches.lock().remove(&handle.0).unwrap_or_default();
-        batch.names.into_iter().for_each(|(offset, name)| self.recent.insert((dir, offset), name));
+        let batch = self.batches.lock().remove(&handle.0);
+        self.retire(dir, batch);
+    }
+
+    fn retire(&self, dir: Ino, batch: Option<Batch>) {
+        let names = batch.into_iter().flat_map(|batch| batch.names);
+        names.for_each(|(offset, name)| self.recent.insert((dir, offset), name));
     }
 }
 
@@ -112,7 +117,8 @@ impl Mount {
             batch.names.push((offset, name));
         }
         batch.end = reached_end.then(|| batch.names.last().map_or(offset.max(2), |(offset, _)| *offset));
-        self.listings.batches.lock().insert(handle.0, batch);
+        let previous = self.listings.batches.lock().insert(handle.0, batch);
+        self.listings.retire(dir.ino, previous);
         Ok(())
     }
 
@@ -154,10 +160,8 @@ impl Mount {
         let mut explained_at = self.listings.explained_at.lock();
         if explained_at.is_none_or(|at| at.elapsed() > EXPLAIN_EVERY) {
             *explained_at = Some(Instant::now());
-            log::warn!(
-                "{path} is super-large, so it cannot be listed; run: vastfs scan {} {path}",
-                self.filer.settings.volume.display()
-            );
+            let volume = self.filer.settings.volume.display();
+            log::warn!("{path} is super-large, so it cannot be listed; run: vastfs scan {volume} {path}");
         }
     }
 }

@@ -6,12 +6,13 @@
 mod call;
 mod held;
 mod listing;
+mod locking;
 mod mountpoint;
 mod opening;
 mod options;
 mod requests;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use fuser::{FileAttr, FileType, INodeNo, Notifier, Session};
@@ -33,6 +34,7 @@ pub struct Mount {
     held: held::HeldInodes,
     opens: opening::Opens,
     listings: listing::Listings,
+    holders: locking::Holders,
     kernel: OnceLock<Kernel>,
     observer: Option<Observer>,
 }
@@ -44,7 +46,11 @@ struct Kernel {
 }
 
 /// A mount that the kernel has accepted, and that answers once it runs.
-pub struct Mounted(Session<requests::Requests>);
+pub struct Mounted {
+    session: Session<requests::Requests>,
+    mount: Arc<Mount>,
+    point: PathBuf,
+}
 
 pub fn mount(
     filer: Arc<Filer>,
@@ -53,8 +59,8 @@ pub fn mount(
     options: &MountOptions,
     observer: Option<Observer>,
 ) -> Result<Mounted> {
-    let (held, opens, listings) = Default::default();
-    let mount = Arc::new(Mount { filer, root, held, opens, listings, kernel: OnceLock::new(), observer });
+    let (held, opens, listings, holders) = Default::default();
+    let mount = Arc::new(Mount { filer, root, held, opens, listings, holders, kernel: OnceLock::new(), observer });
     mount.held.add_lookup(&mount.filer.stat(root)?);
     let session =
         Session::new(requests::Requests(mount.clone()), mountpoint, &options.to_config(&mount.filer.settings));
@@ -65,19 +71,25 @@ pub fn mount(
         .get_or_init(|| Kernel { notifier: session.notifier(), has_epochs: session.notifier().inc_epoch().is_ok() });
     let weak = Arc::downgrade(&mount);
     mount.filer.on_shared(move || weak.upgrade().iter().for_each(|mount| mount.invalidate_all()));
-    Ok(Mounted(session))
+    Ok(Mounted { session, mount, point: mountpoint.into() })
 }
 
 impl Mounted {
-    /// A function that unmounts, unless the mount is busy.
-    pub fn unmounter(&mut self) -> impl FnOnce() -> bool + use<> {
-        let mut unmounter = self.0.unmount_callable();
-        move || unmounter.unmount().is_ok()
+    /// A function that takes the mount out of the tree, unless someone else has, and saves what the kernel still holds.
+    /// `run` returns after it only if no program and no other mount point is using the mount.
+    pub fn unmounter(&self) -> impl FnOnce() -> Result<()> + use<> {
+        let (mount, point) = (self.mount.clone(), self.point.clone());
+        let device = mountpoint::device_at(&point);
+        move || {
+            let detached = if mountpoint::device_at(&point) == device { detach(&point) } else { Ok(()) };
+            mount.write_back();
+            detached
+        }
     }
 
     /// Answers requests until it is unmounted.
     pub fn run(self) -> Result<()> {
-        self.0.run().map_err(|error| Error::Io(format!("talking to the kernel: {error}")))
+        self.session.run().map_err(|error| Error::Io(format!("talking to the kernel: {error}")))
     }
 }
 

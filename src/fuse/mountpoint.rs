@@ -23,14 +23,15 @@ fn resolve(path: &Path) -> Result<PathBuf> {
     Ok(resolved)
 }
 
-fn has_vastfs_mount(path: &Path) -> bool {
+/// The device number of the last mount at `path`, if that is of vastfs. It asks the mount itself nothing.
+pub fn device_at(path: &Path) -> Option<Vec<u8>> {
     let escape =
         |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
     let escaped = Vec::from_iter(path.as_os_str().as_bytes().iter().flat_map(escape));
-    let mounts = std::fs::read("/proc/self/mounts").unwrap_or_default();
-    mounts
-        .split(|&byte| byte == b'\n')
-        .any(|line| line.split(|&byte| byte == b' ').skip(1).take(2).eq([&escaped[..], b"fuse.vastfs"]))
+    let mounts = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let lines = mounts.split(|&byte| byte == b'\n').map(|line| Vec::from_iter(line.split(|&byte| byte == b' ')));
+    let fields = lines.rev().find(|fields| fields.get(4) == Some(&&escaped[..]))?;
+    fields.windows(2).any(|pair| pair == [&b"-"[..], b"fuse.vastfs"]).then(|| fields[2].to_vec())
 }
 
 /// Checks a mount point, without making it, and returns its absolute form. `volume_paths` must stay reachable.
@@ -45,7 +46,7 @@ pub fn prepare<'a>(mountpoint: &Path, volume_paths: impl IntoIterator<Item = &'a
             ));
         }
     }
-    if has_vastfs_mount(&resolved) {
+    if device_at(&resolved).is_some() {
         match rustix::fs::statfs(&resolved) {
             Err(Errno::NOTCONN | Errno::CONNABORTED) => detach(&resolved)?,
             _ => return refuse("already has a vastfs mount; unmount it first".into()),

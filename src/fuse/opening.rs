@@ -22,6 +22,8 @@ pub struct Open {
     /// What the file was when it was opened.
     version: Version,
     pub writes: bool,
+    /// The kernel tells of each `close` before it returns.
+    pub flushes: bool,
 }
 
 #[derive(Default)]
@@ -89,12 +91,13 @@ impl Mount {
         let (version, writes) = (Version::of(node), flags.acc_mode() != OpenAccMode::O_RDONLY);
         let mut reply = FopenFlags::empty();
         reply.set(FopenFlags::FOPEN_KEEP_CACHE, !self.expect_pages(node.ino, version));
-        reply.set(FopenFlags::FOPEN_NOFLUSH, !writes && !handle.has_lockers());
+        let flushes = writes || handle.has_lockers();
+        reply.set(FopenFlags::FOPEN_NOFLUSH, !flushes);
         // Bypassing the cache saves a copy and a question about capabilities, and lets an append land at the true end.
         let bypasses = flags.acc_mode() == OpenAccMode::O_WRONLY || (writes && flags.0 & libc::O_APPEND != 0);
         reply.set(FopenFlags::FOPEN_DIRECT_IO, bypasses && self.opens.may_bypass_cache.load(Relaxed));
         let number = self.opens.last_number.fetch_add(1, Relaxed) + 1;
-        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes }));
+        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes, flushes }));
         (FileHandle(number), reply)
     }
 
@@ -114,8 +117,17 @@ impl Mount {
 
     pub(super) fn release(&self, number: FileHandle) {
         let Some(open) = self.opens.table.write().remove(&number.0) else { return };
-        self.confirm_pages(open.handle.ino(), open.version);
+        let ino = open.handle.ino();
+        self.holders.note_closing(ino, number);
+        self.confirm_pages(ino, open.version);
         open.handle.drop_locks(|locker| locker.via == number.0);
+        self.holders.note_closed(ino, number);
+    }
+
+    /// Has the kernel send what programs have written through mappings, as it does before it drops a file's pages.
+    pub(super) fn write_back(&self) {
+        let opens = Vec::from_iter(self.opens.table.read().values().cloned());
+        opens.iter().filter(|open| open.writes).for_each(|open| self.invalidate(open.handle.ino(), true));
     }
 
     /// Whoever takes a lock must see what its last holder wrote, through any mount.

@@ -12,10 +12,11 @@ use fuser::*;
 use super::call::{answer, is_users_xattr};
 use super::held::Version as PageVersion;
 use super::listing::Listed;
+use super::locking::new_lock;
 use super::{KINDS, Mount, file_type};
 use crate::error::Error;
 use crate::filer::rows::{Body, Directory, File, Kind, Timestamp};
-use crate::filer::{Changes, Lock, LockKind, Locker, New, Position, Rename, XattrMode};
+use crate::filer::{Changes, LockKind, Locker, New, Position, Rename, XattrMode};
 use crate::settings::MAX_NAME_BYTES;
 
 const MAX_WRITE_BYTES: u32 = 1 << 20;
@@ -35,36 +36,6 @@ impl std::ops::Deref for Requests {
 
 fn new_inode(body: Body, mode: Mode, umask: Mode, owner: Owner) -> New {
     New { body, mode: mode.bits(), umask: umask.bits(), uid: owner.uid, gid: owner.gid, number: None }
-}
-
-fn new_lock(locker: Locker, kind: LockType, (start, end): (u64, u64), pid: u32) -> Lock {
-    let kind = match kind {
-        LockType::Read => LockKind::Shared,
-        LockType::Write => LockKind::Exclusive,
-        LockType::Unlock => LockKind::Unlock,
-    };
-    Lock { locker, kind, start, end, pid }
-}
-
-impl Requests {
-    fn lock(
-        &self,
-        request: &Request,
-        (ino, handle): (INodeNo, FileHandle),
-        lock: Lock,
-        waits: bool,
-        reply: ReplyEmpty,
-    ) {
-        let call = self.call("lock", ino);
-        answer!(call, reply, self.opens.get(handle), open => {
-            let (mount, locked) = (self.0.clone(), open.clone());
-            open.handle.set_lock(lock, waits, request.request_id().0, move |result| {
-                let takes = lock.kind != LockKind::Unlock;
-                let result = result.and_then(|()| if takes { mount.refresh_after_lock(&locked.handle) } else { Ok(()) });
-                mount.call("lock reply", ino).done(reply, result);
-            });
-        });
-    }
 }
 
 impl Filesystem for Requests {
@@ -350,6 +321,7 @@ impl Filesystem for Requests {
         let flushed = self.opens.get(handle).and_then(|open| {
             let flushed = if open.writes { open.handle.flush() } else { Ok(()) };
             open.handle.drop_locks(|locker| !locker.is_flock && locker.owner == owner.0);
+            self.holders.note_closing(call.subject, handle);
             flushed
         });
         call.done(reply, flushed);
@@ -384,7 +356,7 @@ impl Filesystem for Requests {
 
     fn fallocate(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -395,7 +367,14 @@ impl Filesystem for Requests {
         let call = self.call("fallocate", ino);
         let zero = mode.intersects(FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_ZERO_RANGE);
         let extend = !mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE);
-        let node = self.opens.get(handle).and_then(|open| open.handle.allocate(offset, len, zero, extend));
+        let node = self.opens.get(handle).and_then(|open| {
+            // Unlike a write, this request does not say whether its caller may keep setuid and setgid.
+            if request.uid() != Some(0) && self.filer.stat(call.subject)?.privileges() != 0 {
+                self.filer.change(call.subject, &Changes { drop_privileges: true, ..Changes::default() })?;
+                self.invalidate(call.subject, false);
+            }
+            open.handle.allocate(offset, len, zero, extend)
+        });
         call.done(
             reply,
             node.map(|_| {
@@ -553,7 +532,7 @@ impl Filesystem for Requests {
     ) {
         let call = self.call("getlk", ino);
         let wanted = new_lock(Locker { owner: owner.0, is_flock: false, via: handle.0 }, kind, (start, end), 0);
-        answer!(call, reply, self.opens.get(handle).and_then(|open| open.handle.test_lock(&wanted)), blocker => match blocker {
+        answer!(call, reply, self.blocker(&wanted), blocker => match blocker {
             Some(lock) => reply.locked(lock.start, lock.end, if lock.kind == LockKind::Shared { LockType::Read } else { LockType::Write }, lock.pid),
             None => reply.locked(start, end, LockType::Unlock, 0),
         });
@@ -573,7 +552,7 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let locker = Locker { owner: owner.0, is_flock: false, via: handle.0 };
-        self.lock(request, (ino, handle), new_lock(locker, kind, (start, end), pid), waits, reply);
+        self.0.lock(request.request_id().0, ino, new_lock(locker, kind, (start, end), pid), waits, reply);
     }
 
     fn flock(
@@ -588,6 +567,6 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let locker = Locker { owner: owner.0, is_flock: true, via: handle.0 };
-        self.lock(request, (ino, handle), new_lock(locker, kind, (0, u64::MAX), pid), waits, reply);
+        self.0.lock(request.request_id().0, ino, new_lock(locker, kind, (0, u64::MAX), pid), waits, reply);
     }
 }

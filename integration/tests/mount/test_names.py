@@ -1,0 +1,123 @@
+"""Names, renames and listings."""
+
+import ctypes
+import itertools
+import os
+import struct
+from pathlib import Path
+
+import pytest
+from driver import AT_FDCWD, call, fails, opened
+
+pytestmark = pytest.mark.usefixtures("home")
+NOREPLACE, EXCHANGE, WHITEOUT = 1, 2, 4
+
+
+def rename(old, new, flags):
+    call("renameat2", AT_FDCWD, old.encode(), AT_FDCWD, new.encode(), flags)
+
+
+def entries(folder, room=1024):
+    """Each name from the descriptor's position on, with the offset that `telldir` would give after it."""
+    buffer = ctypes.create_string_buffer(room)
+    while size := call("getdents64", folder, buffer, room):
+        at, batch = 0, buffer.raw
+        while at < size:
+            _, offset, length = struct.unpack_from("QqH", batch, at)
+            yield batch[at + 19 : at + length].split(b"\0")[0].decode(), offset
+            at += length
+
+
+def listing(offset=0):
+    with opened(".", os.O_RDONLY) as folder:
+        os.lseek(folder, offset, os.SEEK_SET)
+        return list(entries(folder))
+
+
+def test_a_name_is_up_to_255_of_any_bytes(mount, home):
+    names = [bytes(range(1, 47)), bytes(range(48, 256)), b"\xff" * 255, b"{x}1", b" ", b"a", b"A"]
+    user = b"../\xff\n{}" + home.name.encode()
+    for name in [*names, user]:
+        Path(os.fsdecode(name)).write_bytes(name)
+    mount.remount()
+    assert os.listdir(b".") == sorted(names)
+    assert all(Path(os.fsdecode(name)).read_bytes() == name for name in [*names, user])
+    with fails("ENAMETOOLONG"):
+        os.mkdir("x" * 256)
+
+
+def test_a_link_target_is_up_to_4095_bytes(mount):
+    os.symlink(b"\xff" * 4095, "link")
+    mount.remount()
+    assert os.readlink(b"link") == b"\xff" * 4095
+
+
+def test_rename_takes_noreplace_and_exchange(mount):
+    Path("file").write_text("content")
+    os.makedirs("deep/folder")
+    with fails("EEXIST"):
+        rename("file", "deep/folder", NOREPLACE)
+    with fails("ENOENT"):
+        rename("file", "absent", EXCHANGE)
+    with fails("EINVAL"):
+        rename("file", "absent", WHITEOUT)
+    rename("file", "deep/folder", EXCHANGE)
+    rename("file", "moved", NOREPLACE)
+    mount.remount()
+    assert Path("deep/folder").read_text() == "content"
+    assert [os.stat(name).st_nlink for name in [".", "deep", "moved"]] == [4, 2, 2]
+
+
+def test_inode_numbers_last_and_hard_links_cross_users(mount, home):
+    Path("file").write_text("one")
+    os.mkdir(f"{home}.other")
+    os.link("file", f"{home}.other/link")
+    number = os.stat("file").st_ino
+    os.rename(f"{home}.other", f"{home}.renamed")
+    mount.remount()
+    found = os.stat(f"{home}.renamed/link")
+    assert (found.st_ino, found.st_nlink) == (number, 2)
+    assert [entry.inode() for entry in os.scandir()] == [number]
+
+
+def test_a_removed_directory_can_still_be_looked_at():
+    os.mkdir("folder")
+    with opened("folder", os.O_RDONLY) as folder:
+        os.rmdir("folder")
+        assert (os.fstat(folder).st_nlink, os.listdir(folder)) == (0, [])
+        with fails("ENOENT"):
+            os.mkdir("child", dir_fd=folder)
+
+
+def test_offsets_stay_valid_across_reopening_and_remounting(mount):
+    for name in [*(f"file-{i}" for i in range(300)), "a", "ab", "z", "é"]:
+        os.mknod(name)
+    whole = listing()
+    assert [name for name, _ in whole[:3]] == [".", "..", "a"]
+    assert len({offset for _, offset in whole}) == len(whole) == 306
+    for _ in range(2):
+        for at in [0, 1, 2, 3, 150, 304, 305]:
+            assert listing(whole[at][1]) == whole[at + 1 :]
+        mount.remount()
+
+
+def test_an_offset_after_a_removed_name_misses_nothing(mount):
+    for i in range(50):
+        os.mknod(f"file-{i}")
+    whole = listing()
+    os.unlink(whole[20][0])
+    assert listing(whole[20][1]) == whole[21:]
+    mount.remount()
+    assert listing(whole[20][1])[-len(whole[21:]) :] == whole[21:]
+
+
+def test_each_untouched_name_is_listed_once_among_changes():
+    for i in range(600):
+        os.mknod(f"file-{i:03}")
+    seen = []
+    with opened(".", os.O_RDONLY) as folder:
+        for name, _ in itertools.islice(entries(folder), 2, None):
+            seen.append(name)
+            if name[-1] in "02468":
+                os.rename(name, f"file-{599 - int(name[5:]):03}-moved")
+    assert [name for name in seen if not name.endswith("moved")] == [f"file-{i:03}" for i in range(600)]

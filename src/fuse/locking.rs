@@ -1,0 +1,103 @@
+//! Locks, and the `close` that ends them.
+//!
+//! The kernel tells of a file's last `close` only after that call has returned, and on another thread. So a request that
+//! may not wait for a lock still waits a moment if the holder's handle may be on its way out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use fuser::{FileHandle, INodeNo, LockType, ReplyEmpty};
+use parking_lot::Mutex;
+
+use super::Mount;
+use super::call::answer;
+use super::opening::Open;
+use crate::error::Result;
+use crate::filer::rows::Ino;
+use crate::filer::{Lock, LockKind, Locker};
+
+/// How long after a sign of a `close` its locks may take to go.
+const AFTER_SIGN: Duration = Duration::from_millis(200);
+/// How long a handle that gives no such sign is waited for.
+const WITHOUT_SIGN: Duration = Duration::from_millis(10);
+const LOOK_EVERY: Duration = Duration::from_micros(250);
+
+#[derive(Clone, Copy)]
+enum Closing {
+    /// Each `close` will be told of.
+    NotYet,
+    /// Only the last `close` will be told of.
+    Unknown,
+    Since(Instant),
+}
+
+/// The handles through which locks have been asked for.
+#[derive(Default)]
+pub struct Holders(Mutex<BTreeMap<(Ino, u64), Closing>>);
+
+impl Holders {
+    pub fn note_closing(&self, ino: Ino, number: FileHandle) {
+        self.0.lock().entry((ino, number.0)).and_modify(|closing| *closing = Closing::Since(Instant::now()));
+    }
+
+    pub fn note_closed(&self, ino: Ino, number: FileHandle) {
+        self.0.lock().remove(&(ino, number.0));
+    }
+
+    fn may_be_closing(&self, ino: Ino, except: u64, asked_at: Instant) -> bool {
+        self.0.lock().range((ino, 0)..=(ino, u64::MAX)).any(|(&(_, number), closing)| match closing {
+            _ if number == except => false,
+            Closing::NotYet => false,
+            Closing::Unknown => asked_at.elapsed() < WITHOUT_SIGN,
+            Closing::Since(at) => asked_at.min(*at).elapsed() < AFTER_SIGN,
+        })
+    }
+}
+
+pub fn new_lock(locker: Locker, kind: LockType, (start, end): (u64, u64), pid: u32) -> Lock {
+    let kind = match kind {
+        LockType::Read => LockKind::Shared,
+        LockType::Write => LockKind::Exclusive,
+        LockType::Unlock => LockKind::Unlock,
+    };
+    Lock { locker, kind, start, end, pid }
+}
+
+impl Mount {
+    /// Answers at once, or from another thread if the request `waits`.
+    pub(super) fn lock(self: &Arc<Self>, request: u64, ino: INodeNo, lock: Lock, waits: bool, reply: ReplyEmpty) {
+        let (call, takes) = (self.call("lock", ino), lock.kind != LockKind::Unlock);
+        let open = self.opens.get(FileHandle(lock.locker.via)).and_then(|open| {
+            if takes {
+                let closing = if open.flushes { Closing::NotYet } else { Closing::Unknown };
+                self.holders.0.lock().entry((call.subject, lock.locker.via)).or_insert(closing);
+            }
+            if takes && !waits { self.await_closes(&open, &lock).map(|()| open) } else { Ok(open) }
+        });
+        answer!(call, reply, open, open => {
+            let (mount, locked) = (self.clone(), open.clone());
+            open.handle.set_lock(lock, waits, request, move |result| {
+                let result = result.and_then(|()| if takes { mount.refresh_after_lock(&locked.handle) } else { Ok(()) });
+                mount.call("lock reply", ino).done(reply, result);
+            });
+        });
+    }
+
+    /// The lock that is in the way of `wanted`.
+    pub(super) fn blocker(&self, wanted: &Lock) -> Result<Option<Lock>> {
+        let open = self.opens.get(FileHandle(wanted.locker.via))?;
+        self.await_closes(&open, wanted)?;
+        open.handle.test_lock(wanted)
+    }
+
+    fn await_closes(&self, open: &Open, wanted: &Lock) -> Result<()> {
+        let asked_at = Instant::now();
+        while self.holders.may_be_closing(open.handle.ino(), wanted.locker.via, asked_at)
+            && open.handle.test_lock(wanted)?.is_some()
+        {
+            std::thread::sleep(LOOK_EVERY);
+        }
+        Ok(())
+    }
+}
