@@ -80,6 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             settings.iter().flat_map(|settings| &settings.stores).flat_map(|store| store.super_large.iter().flatten());
         refuse_ambiguity(&args.mountpoint, options.super_large.iter().chain(listed))?;
     }
+    fuse::check_device()?;
 
     let readiness = if args.foreground { Readiness::foreground() } else { Readiness::background()? };
     let writes = !options.read_only;

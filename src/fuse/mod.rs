@@ -20,7 +20,7 @@ use fuser::{FileAttr, FileType, INodeNo, Notifier, Session};
 use crate::error::{Error, Result};
 use crate::filer::rows::{Body, Ino, Kind};
 use crate::filer::{Filer, Node, Observer, Txn};
-pub use mountpoint::{detach, prepare as prepare_mountpoint};
+pub use mountpoint::{check_device, detach, prepare as prepare_mountpoint};
 pub use options::MountOptions;
 
 /// What programs are told to read and write at a time.

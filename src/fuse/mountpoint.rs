@@ -9,6 +9,8 @@ use rustix::mount::{UnmountFlags, unmount};
 
 use crate::error::{At, Error, Result};
 
+const DEVICE: &str = "/dev/fuse";
+
 /// The absolute form of a path, with the links resolved in as much of it as exists.
 fn resolve(path: &Path) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
@@ -59,6 +61,15 @@ pub fn prepare<'a>(mountpoint: &Path, volume_paths: impl IntoIterator<Item = &'a
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(Error::io(mountpoint, error)),
         _ => Ok(resolved),
     }
+}
+
+/// Even `fusermount3` opens the device with the rights of its caller.
+pub fn check_device() -> Result<()> {
+    std::fs::File::options().read(true).write(true).open(DEVICE).map(drop).map_err(|error| {
+        Error::Refused(format!(
+            "{DEVICE}: {error}; FUSE needs it to exist, and this user to be able to read and write it"
+        ))
+    })
 }
 
 /// Takes a mount out of the tree, even if files are open on it.

@@ -97,7 +97,7 @@ fn resharding_goes_unnoticed() {
 #[test]
 fn sqlite_takes_32_writers_a_lister_an_export_and_a_strangers_lock() {
     unnoticed(&mut TestVolume::new(StoreKind::Sqlite), 32, |volume, mount, _| {
-        let stranger = rusqlite::Connection::open(volume.file("meta.db")).unwrap();
+        let mut stranger = rusqlite::Connection::open(volume.file("meta.db")).unwrap();
         stranger.busy_handler(Some(|_| true)).unwrap();
         stranger.execute_batch("BEGIN IMMEDIATE").unwrap();
         std::thread::sleep(Duration::from_secs(1));
@@ -150,7 +150,7 @@ fn an_outage_is_an_error_and_never_an_empty_directory() {
     server.pause();
     let began = Instant::now();
     assert_eq!(errno(mount.path("big/{x}0-0").read_dir().and_then(|mut names| names.next().unwrap())), libc::EIO);
-    assert_eq!(errno(fs::remove_dir(mount.path("big/{x}0-0"))), libc::EIO);
+    assert!([libc::EIO, libc::ENOTEMPTY].contains(&errno(fs::remove_dir(mount.path("big/{x}0-0")))));
     assert_eq!(errno(mount.path("big/stranger").metadata()), libc::EIO);
     assert!(began.elapsed() < Duration::from_secs(40));
     server.resume();

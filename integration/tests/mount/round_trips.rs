@@ -13,17 +13,17 @@ use crate::volume::{StoreKind, TestVolume, succeed};
 
 /// Lines of Python, run in order, each with the most requests that it may take. `release` is not waited for, nor counted.
 const STEPS: [(&str, usize); 11] = [
-    ("mkdir('big/alice')", 0),
-    ("f = open('big/alice/first', O_WRONLY | O_CREAT); write(f, b'text'); close(f)", 0),
-    ("f = open('big/alice/file', O_WRONLY | O_CREAT); write(f, b'text'); close(f)", 0),
-    ("f = open('big/alice/file', O_RDONLY); read(f, 99); read(f, 99); close(f)", 0),
-    ("f = open('big/alice/file', O_RDONLY); read(f, 99); read(f, 99); close(f)", 0),
-    ("stat('big/alice/file')", 0),
+    ("stat('big')", 2),
+    ("mkdir('big/alice')", 2),
+    ("f = open('big/alice/file', O_WRONLY | O_CREAT); write(f, b'text'); close(f)", 5),
+    ("f = open('big/alice/file', O_RDONLY); read(f, 99); read(f, 99); close(f)", 4),
+    ("f = open('big/alice/file', O_RDONLY); read(f, 99); read(f, 99); close(f)", 1),
+    ("stat('big/alice/file')", 1),
+    ("access('big/nobody', F_OK)", 1),
     ("access('big/nobody', F_OK)", 0),
-    ("access('big/nobody', F_OK)", 0),
-    ("rename('big/alice/file', 'big/alice/moved')", 0),
-    ("[stat('big/alice/' + name) for name in listdir('big/alice')]", 0),
-    ("unlink('big/alice/moved')", 0),
+    ("rename('big/alice/file', 'big/alice/moved')", 2),
+    ("[stat('big/alice/' + name) for name in listdir('big/alice')]", 3),
+    ("unlink('big/alice/moved')", 1),
 ];
 
 #[test]
@@ -41,7 +41,7 @@ fn common_operations_take_few_requests() {
     let mounted = fuse::mount(filer.clone(), Ino::ROOT, &point, &options, Some(observer)).unwrap();
     let (unmount, session) = (mounted.unmounter(), std::thread::spawn(|| mounted.run()));
     let spans = STEPS.map(|(step, _)| {
-        let (script, began) = (format!("from os import *; chdir({point:?}); stat('big'); {step}"), Instant::now());
+        let (script, began) = (format!("from os import *; chdir({point:?}); {step}"), Instant::now());
         succeed(Command::new("python3").args(["-ISc", &script]));
         began..Instant::now()
     });
@@ -53,5 +53,5 @@ fn common_operations_take_few_requests() {
         Vec::from_iter(within.map(|(_, name)| *name))
     });
     let steps = Vec::from_iter(STEPS.iter().zip(&counted));
-    assert!(counted[0].contains(&"mkdir") && steps.iter().all(|((_, most), names)| names.len() <= *most), "{steps:?}");
+    assert!(counted[1].contains(&"mkdir") && steps.iter().all(|((_, most), names)| names.len() <= *most), "{steps:?}");
 }

@@ -123,7 +123,7 @@ def test_a_user_who_may_not_open_the_device_is_told_so():
     shell(f"install -d -o {NOBODY} own; mknod -m 600 /dev/closed c 10 229")
     mount = f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups vastfs mount own/volume own/mount"
     refusal = shell(f"unshare --mount bash -c 'mount --bind /dev/closed /dev/fuse; {mount}'", status=1)
-    assert "/dev/fuse" in refusal and "Permission denied" in refusal
+    assert "/dev/fuse" in refusal and "Permission denied" in refusal and os.listdir("own") == []
 
 
 REFUSALS = {

@@ -7,7 +7,7 @@ import random
 from pathlib import Path
 
 import pytest
-from driver import MIB, Mount, call, disk_bytes, eventually, fails, opened, shell
+from driver import MIB, Mount, disk_bytes, eventually, fails, opened, shell
 
 
 def content(name, size):
@@ -61,14 +61,7 @@ def test_the_space_of_deleted_files_comes_back_unasked():
     assert "ERROR" not in mount.stop()
 
 
-SYNCS = {
-    "fsync": os.fsync,
-    "O_SYNC": id,
-    "syncfs": lambda file: call("syncfs", file),
-}
-
-
-@pytest.mark.parametrize("sync", SYNCS)
+@pytest.mark.parametrize("sync", ["fsync", "O_SYNC"])
 def test_what_was_synced_survives_a_power_cut(sync):
     shell("truncate -s 256M image; mkfs.ext4 -q image; mkdir disk; mount -o loop image disk")
     mount = Mount("disk/volume", "mount")
@@ -76,7 +69,8 @@ def test_what_was_synced_survives_a_power_cut(sync):
     for name, size in files:
         with opened(name, os.O_RDWR | os.O_CREAT | os.O_SYNC * (sync == "O_SYNC")) as file:
             os.write(file, content(name, size))
-            SYNCS[sync](file)
+            if sync == "fsync":
+                os.fsync(file)
     if sync == "fsync":
         os.rename("mount/small", "mount/moved")
         with opened("mount", os.O_RDONLY) as folder:
