@@ -112,16 +112,19 @@ fn connect(path: &Path, cache_kib: u32) -> rusqlite::Result<Connection> {
 }
 
 fn prepare(mut db: Connection) -> rusqlite::Result<Connection> {
-    if !db.table_exists(None, "tracked")? {
+    let is_new = !db.table_exists(None, "tracked")?;
+    if is_new {
         db.execute_batch("PRAGMA page_size = 4096; PRAGMA auto_vacuum = INCREMENTAL;")?;
-        // A change of journal mode does not wait for other processes by itself.
-        let mut naps = 0;
-        while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
-            naps += 1;
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !nap(naps) {
-                return Err(error);
-            }
+    }
+    // A backup is not in WAL mode either. A change of journal mode does not wait for other processes by itself.
+    let mut naps = 0;
+    while let Err(error) = db.pragma_update(None, "journal_mode", "WAL") {
+        naps += 1;
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !nap(naps) {
+            return Err(error);
         }
+    }
+    if is_new {
         within(&db, "BEGIN IMMEDIATE", |db| {
             db.execute_batch(
                 "CREATE TABLE IF NOT EXISTS rows (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
@@ -129,6 +132,8 @@ fn prepare(mut db: Connection) -> rusqlite::Result<Connection> {
             )
         })?;
     }
+    // The WAL file is made by the first read.
+    db.table_exists(None, "rows")?;
     db.pragma_update(None, "journal_size_limit", wal::KEPT_BYTES)?;
     db.wal_hook(Some(wal::record_length))?;
     Ok(db)
