@@ -82,16 +82,26 @@ impl RowCache {
     pub fn note_read(&self, ticket: Ticket, key: &Key, value: &Option<Bytes>) {
         if is_cached(key) {
             let touched = self.touched[stripe(key.partition)].lock();
-            self.replace(ticket, key, value, *touched <= ticket.clock);
+            if *touched > ticket.clock {
+                self.forget(key);
+            // A read that began later has seen all that this one had to, and dropping it would let an older one in.
+            } else if !self.holds_later(ticket, key) {
+                self.insert(ticket, key, value);
+            }
         }
     }
 
-    /// Takes note of a commit, whose writes are sorted by key. If it may not have been applied, its rows are dropped.
+    /// Takes note of a commit, whose writes are sorted by key. A row is dropped if the commit may not have been applied,
+    /// or if it cannot be told which of two values is the newer.
     pub fn note_commit(&self, ticket: Ticket, writes: &[(Key, Option<Bytes>)], applied: bool) {
         for writes in writes.chunk_by(|a, b| a.0.partition == b.0.partition) {
             let mut touched = self.touched[stripe(writes[0].0.partition)].lock();
             for (key, value) in writes.iter().filter(|(key, _)| is_cached(key)) {
-                self.replace(ticket, key, value, applied && *touched <= ticket.clock);
+                if applied && *touched <= ticket.clock && !self.holds_later(ticket, key) {
+                    self.insert(ticket, key, value);
+                } else {
+                    self.forget(key);
+                }
             }
             *touched = self.clock.fetch_add(1, SeqCst) + 1;
         }
@@ -101,17 +111,36 @@ impl RowCache {
         self.era.fetch_add(1, SeqCst);
     }
 
-    /// Drops the row instead if it cannot be told which of two values is the newer.
-    fn replace(&self, ticket: Ticket, key: &Key, value: &Option<Bytes>, undisturbed: bool) {
-        if undisturbed && self.rows.peek(key).is_none_or(|cached| cached.read_at <= ticket.taken_at) {
-            self.insert(ticket, key, value);
-        } else {
-            self.rows.remove(key);
-        }
+    pub fn forget(&self, key: &Key) {
+        self.rows.remove(key);
+    }
+
+    fn holds_later(&self, ticket: Ticket, key: &Key) -> bool {
+        self.rows.peek(key).is_some_and(|cached| cached.read_at > ticket.taken_at)
     }
 
     /// For a value that its key pins down, so that no ticket can be too old for it.
     pub fn insert(&self, ticket: Ticket, key: &Key, value: &Option<Bytes>) {
         self.rows.insert(key.clone(), Cached { value: value.clone(), era: ticket.era, read_at: ticket.taken_at });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filer::rows::Ino;
+
+    #[test]
+    fn slow_reads_never_replace_what_a_later_read_or_commit_saw() {
+        let (cache, key) = (RowCache::new(), Ino::ROOT.key(kind::INODE));
+        let [old, new, newest] = ["old", "new", "newest"].map(|value| Some(Bytes::from(value)));
+        let slow = cache.ticket();
+        std::thread::sleep(Duration::from_millis(1));
+        cache.note_read(cache.ticket(), &key, &new);
+        (0..2).for_each(|_| cache.note_read(slow, &key, &old));
+        assert_eq!(cache.get(&key, Duration::MAX), Some(new));
+        cache.note_commit(cache.ticket(), &[(key.clone(), newest.clone())], true);
+        (0..2).for_each(|_| cache.note_read(slow, &key, &old));
+        assert!(cache.get(&key, Duration::MAX).is_none_or(|value| value == newest));
     }
 }

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
-use super::rows::{self, Body, CHUNK_BYTES, Extent, File, Ino, SPAN_BYTES, Source, kind};
+use super::rows::{self, Body, CHUNK_BYTES, Extent, File, Ino, MAX_FILE_BYTES, SPAN_BYTES, Source, kind};
 use super::xattrs::{CAPABILITY, CONTENT_TAG};
 use super::{Node, Txn};
 use crate::error::{Error, Result};
 use crate::store::Range;
 
-/// One pebibyte.
-pub const MAX_FILE_BYTES: u64 = 1 << 50;
 const INLINE_EXTENTS: usize = 4;
 /// A chunk in more pieces than this is written afresh, a few to a commit; past the second limit, without fail.
 const FRAGMENTED_EXTENTS: usize = 64;
@@ -82,6 +80,10 @@ impl Edit<'_, '_> {
     /// Writes bytes through the inbox. They travel in the commit, so keep them to about [`super::INBOX_FILE_BYTES`].
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         check_size(offset, bytes.len() as u64)?;
+        // What a truncation has left past the end must not be taken for neighbours.
+        if offset > self.file.size {
+            self.trim(usize::MAX)?;
+        }
         for (offset, piece) in chunks(offset, bytes) {
             // Taking in neighbours of no more than twice its length keeps an appended log in few extents, at a cost
             // of writing each byte a few times.
@@ -226,8 +228,9 @@ impl Edit<'_, '_> {
             .spans
             .values()
             .flat_map(|extents| extents.chunk_by(|a, b| a.offset / CHUNK_BYTES == b.offset / CHUNK_BYTES));
-        let fragmented = chunks.filter(|chunk| chunk.len() > FRAGMENTED_EXTENTS && !self.txn.urgent).enumerate();
-        let due = fragmented.filter(|(i, chunk)| *i < REWRITES_PER_COMMIT || chunk.len() > MAX_CHUNK_EXTENTS);
+        let optional = if self.txn.urgent { 0 } else { REWRITES_PER_COMMIT };
+        let fragmented = chunks.filter(|chunk| chunk.len() > FRAGMENTED_EXTENTS).enumerate();
+        let due = fragmented.filter(|(i, chunk)| *i < optional || chunk.len() > MAX_CHUNK_EXTENTS);
         for (start, end) in Vec::from_iter(due.map(|(_, chunk)| (chunk[0].offset, chunk[chunk.len() - 1].end()))) {
             let blob = self.read(start, end)?;
             self.add_to_inbox(start, blob)?;

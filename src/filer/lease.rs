@@ -6,7 +6,8 @@
 //! epoch too, so a process that finds itself alone can count on hearing of company before the company acts.
 //!
 //! A lease is revoked when its process is seen to be dead, or when its row has not changed for [`EXPIRES_AFTER`] by the
-//! observer's own clock. Its holder, if it was only paused, takes a new one and distrusts all that it had cached.
+//! observer's own clock. Its holder, if it was only paused, takes a new one, distrusts all that it had cached,
+//! and begins no work until the others have heard that it is back.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
@@ -27,6 +28,7 @@ const BEAT_EVERY: Duration = Duration::from_secs(2);
 const EXPIRES_AFTER: Duration = Duration::from_secs(15);
 /// Work does not begin under a state that was last confirmed longer ago than this.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
+const MAX_RETURN_WAIT: Duration = Duration::from_secs(30);
 const MAX_EPOCH_WAIT: Duration = Duration::from_secs(120);
 const MAX_LEASES: usize = 4096;
 
@@ -46,6 +48,11 @@ struct Keeper {
     /// This process's row, as the store last showed it.
     stored: Option<Bytes>,
     written_at: Option<Instant>,
+    refreshed_at: Option<Instant>,
+    /// The lease that it has asked for and is yet to use. Asking again after an error leaves no second row.
+    joining: Option<LeaseId>,
+    /// The epoch that others must acknowledge before it goes on, after the loss of a lease.
+    returned_in: u64,
     /// The other rows, each with the time for which it has been seen not to change.
     watched: HashMap<LeaseId, (Bytes, Duration)>,
     retired: Vec<Weak<State>>,
@@ -114,11 +121,19 @@ impl Filer {
         }
         // Threads do not queue up for the keeper's lock while the store is away.
         read_roster(&*self.store)?;
-        let mut keeper = self.lease.keeper.lock();
-        if trusted().is_none() {
-            self.refresh(&mut keeper)?;
+        let began = Instant::now();
+        while began.elapsed() < MAX_RETURN_WAIT {
+            let mut keeper = self.lease.keeper.lock();
+            if trusted().is_some() || self.refresh(&mut keeper)? {
+                return Ok(self.state());
+            }
+            self.beat(&mut keeper, None)?;
+            drop(keeper);
+            std::thread::sleep(POLL_EVERY / 4);
         }
-        Ok(self.state())
+        Err(Error::Io(
+            "this process lost its lease, and the others have not answered its new one for 30 seconds".into(),
+        ))
     }
 
     /// Has `invalidate` called whenever other writers may have appeared, before they may act.
@@ -199,7 +214,7 @@ impl Filer {
             keeper.must_invalidate = !Arc::ptr_eq(&state, &self.state());
             obeyed = obeyed.filter(|_| !keeper.must_invalidate);
         }
-        refreshed.and_then(|()| self.beat(&mut keeper, obeyed))
+        refreshed.and_then(|_| self.beat(&mut keeper, obeyed))
     }
 
     fn own_row(&self, acknowledged: u64) -> Bytes {
@@ -228,11 +243,11 @@ impl Filer {
         Ok(())
     }
 
-    fn refresh(&self, keeper: &mut Keeper) -> Result<()> {
-        let (old, confirmed_at) = self.lease.state.read().clone();
-        let mut lease = old.lease;
-        let (began, volume, mut roster) = loop {
-            let began = Instant::now();
+    /// Returns whether work may begin.
+    fn refresh(&self, keeper: &mut Keeper) -> Result<bool> {
+        let old = self.state();
+        let (began, lease, volume, mut roster) = loop {
+            let (began, lease) = (Instant::now(), keeper.joining.unwrap_or(old.lease));
             let (stored, mut roster) = read_roster(&*self.store)?;
             let volume =
                 stored.as_deref().map(VolumeRow::decode).transpose()?.filter(|volume| volume.id == old.volume.id);
@@ -241,17 +256,27 @@ impl Filer {
             })?;
             if let Some(own) = roster.iter().position(|(id, ..)| *id == lease) {
                 keeper.stored = Some(roster.remove(own).2);
-                break (began, volume, roster);
+                break (began, lease, volume, roster);
             }
-            if lease == old.lease && confirmed_at.is_some() {
+            if lease == old.lease && keeper.refreshed_at.is_some() {
                 log::warn!(
                     "this process was paused or cut off past its lease; its locks are gone, and it takes a new lease"
                 );
             }
-            lease = self.join(stored, volume, roster.len())?;
+            let lease = *keeper.joining.get_or_insert_with(|| LeaseId(fastrand::u64(1..)));
+            self.join(lease, stored, volume, roster.len())?;
         };
-        let watched_for = confirmed_at.map_or(Duration::ZERO, |at| at.elapsed().min(2 * POLL_EVERY));
+        let watched_for = keeper.refreshed_at.map_or(Duration::ZERO, |at| at.elapsed().min(2 * POLL_EVERY));
         self.revoke_dead(keeper, &mut roster, watched_for)?;
+        if keeper.joining.take().is_some() && keeper.refreshed_at.is_some() {
+            keeper.returned_in = volume.epoch;
+        }
+        keeper.refreshed_at = Some(began);
+        // One that has acknowledged nothing is joining too, and may be waiting for this one.
+        let is_heard = !roster.iter().any(|(_, row, _)| (1..keeper.returned_in).contains(&row.acknowledged));
+        if !is_heard {
+            self.lease.state.write().1 = None;
+        }
         let other_writers = roster.iter().any(|(_, row, _)| row.writes);
         let cache_age = if other_writers { self.options.cache_age } else { Duration::MAX };
         let others = Vec::from_iter(roster.iter().map(|(id, ..)| *id));
@@ -259,20 +284,19 @@ impl Filer {
             self.chores.note_departure();
         }
         self.adopt_state(keeper, State { volume, lease, alone: others.is_empty(), others, other_writers, cache_age });
-        self.lease.state.write().1 = Some(began);
-        Ok(())
+        self.lease.state.write().1 = is_heard.then_some(began);
+        Ok(is_heard)
     }
 
-    fn join(&self, stored: Option<Bytes>, volume: VolumeRow, leases: usize) -> Result<LeaseId> {
+    fn join(&self, lease: LeaseId, stored: Option<Bytes>, volume: VolumeRow, leases: usize) -> Result<()> {
         if leases >= MAX_LEASES {
             return Err(Error::Refused(format!("{MAX_LEASES} processes have the volume open, which is the limit")));
         }
-        let (lease, raised) = (LeaseId(fastrand::u64(1..)), VolumeRow { epoch: volume.epoch + 1, ..volume });
+        let raised = VolumeRow { epoch: volume.epoch + 1, ..volume };
         let writes =
             vec![(VolumeRow::key(0), Some(raised.encode().into())), (lease.key(kind::LEASE), Some(self.own_row(0)))];
         // After a conflict, the caller finds no row for this lease and joins again.
-        self.store.commit_one(&Commit { checks: vec![(VolumeRow::key(0), stored)], writes, urgent: true })?;
-        Ok(lease)
+        self.store.commit_one(&Commit { checks: vec![(VolumeRow::key(0), stored)], writes, urgent: true }).map(drop)
     }
 
     fn revoke_dead(&self, keeper: &mut Keeper, roster: &mut Roster, watched_for: Duration) -> Result<()> {
@@ -305,7 +329,8 @@ impl Filer {
     }
 
     pub(super) fn end_lease(&self) -> Result<()> {
-        self.store.commit_one(&ending(self.state().lease, None)).map(drop)
+        let lease = self.lease.keeper.lock().joining.unwrap_or(self.state().lease);
+        self.store.commit_one(&ending(lease, None)).map(drop)
     }
 }
 

@@ -179,7 +179,12 @@ impl Handle {
     /// Takes, changes or gives up a lock, and calls `reply` when that is done or has failed: at once, or from another
     /// thread. Writes are flushed before a lock is given up, so that its next holder sees them.
     pub fn set_lock(&self, lock: Lock, waits: bool, request: u64, reply: impl FnOnce(Result<()>) + Send + 'static) {
-        let flushed = if lock.kind != LockKind::Exclusive && !self.filer.state().alone { self.flush() } else { Ok(()) };
+        let flushed = if lock.kind != LockKind::Exclusive { self.flush() } else { Ok(()) };
+        if lock.kind != LockKind::Unlock
+            && let Err(error) = self.filer.finish_unlocks(self.ino())
+        {
+            return reply(Err(error));
+        }
         let mut waiter =
             Waiter { request, file: self.file.clone(), lock, behind: None, gives_up_at: None, reply: None };
         match self.filer.try_lock(&mut waiter) {
@@ -228,6 +233,16 @@ impl Filer {
             self.waiters.changed.notify_all();
         }
         Ok(blocker.is_none())
+    }
+
+    /// Does a file's failed unlocks now, since later they could end a lock that was taken after them.
+    fn finish_unlocks(&self, ino: Ino) -> Result<()> {
+        let mut parked = self.waiters.parked.lock();
+        while let Some(at) = parked.iter().position(|waiter| waiter.file.ino == ino && waiter.reply.is_none()) {
+            self.try_lock(&mut parked[at])?;
+            parked.remove(at);
+        }
+        Ok(())
     }
 
     fn park(self: &Arc<Self>, mut waiter: Waiter) {

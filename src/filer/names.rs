@@ -97,6 +97,7 @@ impl Txn<'_> {
     fn find_slot(&mut self, dir: Ino, name: &[u8]) -> Result<(Slot, Vec<Key>)> {
         check_name(name)?;
         let listed = || dir.named_key(kind::NAME, name);
+        let is_guessed = self.preload_along(&dir.key(kind::INODE), listed)?;
         // A conversion moves names from the first place to the second, so in this order none is missed.
         let keys = match &self.peek_node(dir)?.directory()?.placement {
             Placement::Listed => vec![listed()],
@@ -104,6 +105,9 @@ impl Txn<'_> {
             Placement::ToHashed(path) => vec![listed(), dir.hashed_key(path, name)],
             Placement::ToListed(path) => vec![dir.hashed_key(path, name), listed()],
         };
+        if is_guessed && keys[0].kind() != kind::NAME {
+            self.unload(&listed());
+        }
         if keys.len() > 1 {
             self.cache_age = std::time::Duration::ZERO;
         }
@@ -115,6 +119,10 @@ impl Txn<'_> {
             if let (None, Some(body)) = (slot.entry, self.peek(key)?) {
                 slot = Slot { dir, key: key.clone(), entry: Some(Entry::decode(&body, key.partition)?) };
             }
+        }
+        if let [_, last] = &keys[..] {
+            // The name may move there at any moment, and would then seem to be gone.
+            self.filer.cache.forget(last);
         }
         Ok((slot, keys))
     }
@@ -226,7 +234,7 @@ impl Txn<'_> {
             _ if node.is_directory() => return Err(Error::NotPermitted),
             _ if ino.store() != dir.store() => return Err(Error::CrossStore),
             _ if node.link_count() >= MAX_LINKS => return Err(Error::TooManyLinks),
-            _ if node.link_count() == 0 && !node.file()?.stale_tail => self.set(ino.key(kind::ORPHAN), None),
+            _ if node.link_count() == 0 => self.reprieve(&node)?,
             _ => {}
         }
         self.set_entry(&slot, Some(Entry { ino, kind: node.inode.kind() }))?;

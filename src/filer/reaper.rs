@@ -41,6 +41,17 @@ impl Txn<'_> {
         }
     }
 
+    /// Lets an orphan take a name, unless it may be partly reaped.
+    pub(super) fn reprieve(&mut self, orphan: &Node) -> Result<()> {
+        if !self.filer.files.is_open(orphan.ino) && !orphan.changed_within(REAP_AFTER) {
+            return Err(Error::Stale);
+        }
+        if !orphan.file()?.stale_tail {
+            self.set(orphan.ino.key(kind::ORPHAN), None);
+        }
+        Ok(())
+    }
+
     /// Keeps this process from opening the file until the transaction ends. False if it is open already.
     fn doom(&mut self, ino: Ino) -> bool {
         self.filer.files.doom(ino).map(|doomed| self.effects.doomed.push(doomed)).is_some()
@@ -57,19 +68,20 @@ impl Txn<'_> {
         self.replace(Some(node), None)
     }
 
-    /// One step in reaping the inode of an `ORPHAN` row.
-    fn reap(&mut self, ino: Ino, pinned: &HashSet<Ino>) -> Result<Reaped> {
-        self.urgent = true;
+    /// One step in reaping the inode of an `ORPHAN` row, which had this `ctime` before `pinned` was asked for.
+    fn reap(&mut self, (ino, ctime): (Ino, Timestamp), pinned: &HashSet<Ino>) -> Result<Reaped> {
+        // A file that is partly reaped stays as old as it was, so that no one may open it.
+        (self.urgent, self.now) = (true, ctime);
         let found = self.find_node(ino)?;
         self.check(&ino.key(kind::INODE));
         match found {
-            Some(node) if node.file()?.stale_tail => return self.trim(ino).map(|_| Reaped::Partly),
+            Some(node) if node.file()?.stale_tail => return self.trim(ino).map(|_| Reaped::Partly(ctime)),
             Some(node) if node.inode.links.is_empty() => {
-                if pinned.contains(&ino) || !self.doom(ino) {
+                if node.inode.ctime != ctime || pinned.contains(&ino) || !self.doom(ino) {
                     return Ok(Reaped::No);
                 }
                 if node.file()?.spilled {
-                    return self.edit(ino, |edit| edit.resize(0)).map(|_| Reaped::Partly);
+                    return self.edit(ino, |edit| edit.resize(0)).map(|node| Reaped::Partly(node.inode.ctime));
                 }
                 self.erase(&node)?;
             }
@@ -83,7 +95,8 @@ impl Txn<'_> {
 #[derive(PartialEq)]
 enum Reaped {
     No,
-    Partly,
+    /// With its ctime now.
+    Partly(Timestamp),
     Wholly,
 }
 
@@ -103,7 +116,10 @@ impl Filer {
                 txn.preload_nodes(inos.iter().copied())?;
                 let mut due = Vec::new();
                 for ino in inos.into_iter().filter(|&ino| !self.files.is_open(ino)) {
-                    due.extend(txn.find_node(ino)?.is_none_or(|node| !node.changed_within(age)).then_some(ino));
+                    match txn.find_node(ino)? {
+                        Some(node) if node.changed_within(age) => {}
+                        found => due.push((ino, found.map(|node| node.inode.ctime).unwrap_or_default())),
+                    }
                 }
                 Ok(due)
             })?;
@@ -111,12 +127,11 @@ impl Filer {
             let pinned = if due.is_empty() { HashSet::new() } else { self.open_elsewhere()? };
             while !due.is_empty() {
                 let batch = due.split_off(due.len().saturating_sub(BATCH_ORPHANS));
-                self.read(|txn| txn.preload_nodes(batch.iter().copied()))?;
-                for (ino, reaped) in
-                    batch.iter().zip(self.transact_each(&batch, || Ok(()), |txn, &ino| txn.reap(ino, &pinned)))
-                {
+                self.read(|txn| txn.preload_nodes(batch.iter().map(|(ino, _)| *ino)))?;
+                let results = self.transact_each(&batch, || Ok(()), |txn, &orphan| txn.reap(orphan, &pinned));
+                for ((ino, _), reaped) in batch.into_iter().zip(results) {
                     match reaped {
-                        Ok(Reaped::Partly) => due.push(*ino),
+                        Ok(Reaped::Partly(ctime)) => due.push((ino, ctime)),
                         Ok(Reaped::Wholly) | Err(Error::Stale) => {}
                         other => left |= other? == Reaped::No,
                     }

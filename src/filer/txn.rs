@@ -129,6 +129,18 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
+    /// If `key` must be fetched, also fetches a row that is likely to be wanted next. True if it did.
+    pub(super) fn preload_along(&mut self, key: &Key, guess: impl FnOnce() -> Key) -> Result<bool> {
+        let guess = (!self.load_cached(key)).then(guess).filter(|guess| !self.load_cached(guess));
+        guess.map_or(Ok(false), |guess| self.preload(&[key.clone(), guess]).map(|()| true))
+    }
+
+    /// Drops a row that was fetched on a wrong guess.
+    pub(super) fn unload(&mut self, key: &Key) {
+        self.slots.remove(key);
+        self.filer.cache.forget(key);
+    }
+
     /// Fetches a hashed name together with the first rows of its partition, which are those of the user that it names.
     pub(super) fn preload_user(&mut self, name: &Key) -> Result<()> {
         if self.at.is_some() || self.load_cached(name) {

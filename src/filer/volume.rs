@@ -146,16 +146,26 @@ impl Volume {
         });
         filer.check_stores(filer.options.allows_rollback)?;
         let volume = Self { filer, is_new, is_open: true };
-        let epoch = volume.confirmed_state()?.volume.epoch;
-        volume.spawn("lease", |filer| filer.run_keeper())?;
-        volume.await_epoch(epoch)?;
-        if volume.options.applies_settings {
-            volume.adopt_layout(&locations, adopts)?;
+        match volume.start(&locations, adopts) {
+            Ok(()) => Ok(volume),
+            // It has nothing to finish, and must not mark the data root for stores that it may not have in hand.
+            Err(error) => {
+                let _ = volume.abandon();
+                Err(error)
+            }
         }
-        volume.start_chores()?;
-        history::start(&volume)?;
-        compact::start(&volume)?;
-        Ok(volume)
+    }
+
+    fn start(&self, locations: &[VolumePath], adopts: bool) -> Result<()> {
+        let epoch = self.confirmed_state()?.volume.epoch;
+        self.spawn("lease", |filer| filer.run_keeper())?;
+        self.await_epoch(epoch)?;
+        if self.options.applies_settings {
+            self.adopt_layout(locations, adopts)?;
+        }
+        self.start_chores()?;
+        history::start(self)?;
+        compact::start(self)
     }
 
     /// Flushes open files, drains the inbox, makes all of it durable, and ends the lease.
@@ -163,7 +173,7 @@ impl Volume {
         self.finish()
     }
 
-    /// Stops as a killed process would, leaving its work for others to adopt. For tests.
+    /// Stops as a killed process would, leaving its work for others to adopt.
     pub fn abandon(mut self) -> Result<()> {
         self.is_open = false;
         self.stop_threads();

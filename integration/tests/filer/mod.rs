@@ -1,1 +1,10 @@
+//! The filer without a mount.
 
+mod client;
+mod content;
+mod faults;
+mod layout;
+mod model;
+mod round_trips;
+mod sharing;
+mod tap;

@@ -37,7 +37,8 @@ struct Unflushed {
     written_bytes: u64,
     modified: Timestamp,
     since: Instant,
-    has_appends: bool,
+    /// If any write was an append, the committed size that it took for granted.
+    appended_to: Option<u64>,
 }
 
 #[derive(Default)]
@@ -60,7 +61,7 @@ impl Pending {
 
     pub fn has_waited(&self, age: Duration) -> bool {
         self.unflushed.as_ref().is_some_and(|writes| match age {
-            Duration::MAX => writes.has_appends,
+            Duration::MAX => writes.appended_to.is_some(),
             _ => writes.since.elapsed() >= age * if writes.staged.is_some() { STAGED_PATIENCE } else { 1 },
         })
     }
@@ -81,6 +82,9 @@ impl Pending {
         bytes: &[u8],
         drop_privileges: bool,
     ) -> Result<bool> {
+        if bytes.is_empty() {
+            return Ok(false);
+        }
         if self.unflushed.is_none() {
             filer.wait_for_inbox()?;
         }
@@ -109,12 +113,12 @@ impl Pending {
             written_bytes: 0,
             modified,
             since: Instant::now(),
-            has_appends: false,
+            appended_to: None,
         });
         writes.dirty.write(offset, bytes);
         (writes.end, writes.modified) = (writes.end.max(end), modified);
         writes.written_bytes += bytes.len() as u64;
-        writes.has_appends |= position == Position::End;
+        writes.appended_to = writes.appended_to.or((position == Position::End).then(|| node.size()));
         let most = if writes.staged.is_some() { CHUNK_BYTES as usize } else { INBOX_FILE_BYTES };
         if writes.dirty.weight() > most
             && let Err(error) = writes.stage(filer, file, Some(end))
@@ -137,7 +141,9 @@ impl Pending {
         match result {
             Ok(()) => self.clear(filer),
             // Writing the same bytes to the same place twice does no harm, unless another process has appended since.
-            Err(error @ (Error::Full(_) | Error::Io(_))) if !is_staged && !writes.has_appends => return Err(error),
+            Err(error @ (Error::Full(_) | Error::Io(_))) if !is_staged && writes.appended_to.is_none() => {
+                return Err(error);
+            }
             Err(error) => return Err(self.lose(filer, error)),
         }
         Ok(())
@@ -188,7 +194,11 @@ impl Unflushed {
 
     fn begin(&self, txn: &mut Txn<'_>, file: &OpenFile) -> Result<()> {
         (txn.now, txn.admitted) = (self.modified, true);
-        file.node(txn).map(drop)
+        let size = file.node(txn)?.size();
+        if self.appended_to.is_some_and(|taken| taken != size) {
+            return Err(Error::Io(format!("the end of inode {} moved while this process was cut off", file.ino)));
+        }
+        Ok(())
     }
 
     fn commit_to_inbox(&self, filer: &Filer, file: &OpenFile) -> Result<()> {

@@ -8,6 +8,8 @@ use crate::packs::Frame;
 pub const CHUNK_BYTES: u64 = 256 << 10;
 /// The part of a file whose extents share a row.
 pub const SPAN_BYTES: u64 = 4 << 20;
+/// One pebibyte.
+pub const MAX_FILE_BYTES: u64 = 1 << 50;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {

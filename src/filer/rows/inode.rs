@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Neg, Sub};
 
-use super::{Extent, Ino, Timestamp};
+use super::{Extent, Ino, MAX_FILE_BYTES, Timestamp};
 use crate::codec::{Put, Reader};
 use crate::error::Result;
 use crate::settings::VolumePath;
@@ -266,9 +266,12 @@ impl File {
     }
 
     fn decode(reader: &mut Reader<'_>, spilled: bool, stale_tail: bool) -> Result<Self> {
-        let size = reader.varint::<i64>()? as u64;
+        let size = reader.varint()?;
         let extents = if spilled { Vec::new() } else { Extent::decode_list(reader, 0)? };
         let filled = if spilled { reader.varint()? } else { extents.iter().map(|extent| u64::from(extent.len)).sum() };
+        if size > MAX_FILE_BYTES || filled > MAX_FILE_BYTES {
+            return Err(reader.damaged());
+        }
         Ok(Self { size, filled, extents, spilled, stale_tail })
     }
 }

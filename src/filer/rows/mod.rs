@@ -34,7 +34,7 @@ use crate::error::Result;
 use crate::packs::PackId;
 use crate::settings::VolumePath;
 use crate::store::{Key, Partition};
-pub use extent::{CHUNK_BYTES, Extent, SPAN_BYTES, Source};
+pub use extent::{CHUNK_BYTES, Extent, MAX_FILE_BYTES, SPAN_BYTES, Source};
 pub use inode::{Body, Directory, File, Inode, Kind, Link, Placement, Quota, Usage, Xattr};
 pub use pack::*;
 pub use system::{FORMAT_VERSION, History, LeaseId, LeaseRow, Process, VolumeRow};
@@ -252,3 +252,6 @@ impl Entry {
         Ok(Self { kind, ino: Ino::decode(&mut reader, within)? })
     }
 }
+
+#[cfg(test)]
+mod tests;

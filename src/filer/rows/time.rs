@@ -35,7 +35,9 @@ impl Timestamp {
 
     pub(super) fn decode(reader: &mut Reader<'_>, base: Self) -> Result<Self> {
         let (seconds, nanos) = base.parts();
-        Ok(Self::from_parts(reader.signed()?.wrapping_add(seconds), reader.signed()?.wrapping_add(nanos)))
+        let (seconds, nanos) = (reader.signed()?.wrapping_add(seconds), reader.signed()?.wrapping_add(nanos));
+        let is_valid = (0..NANOS_PER_SECOND).contains(&nanos.into());
+        if is_valid { Ok(Self::from_parts(seconds, nanos)) } else { Err(reader.damaged()) }
     }
 }
 
