@@ -154,3 +154,21 @@ fn a_mount_works_throughout(store: StoreKind) {
     assert_eq!(usage_of(&volume, "/users"), (1000 + new_bytes as u64, 200 + expected.len() as u64));
     mount.unmount();
 }
+
+#[test]
+fn snapshots_from_either_side_stay_whole() {
+    let volume = TestVolume::with(StoreKind::Sqlite, false, &[]);
+    let names = make_users(&volume.open(), "/users", 20);
+    volume.run("snapshot create", &["listed"]);
+    volume.run("convert", &["/users", "--to", "super-large"]);
+    volume.run("snapshot create", &["hashed"]);
+    volume.run("convert", &["/users", "--to", "listable"]);
+    volume.run("rm", &["/users"]);
+    for snapshot in ["listed", "hashed"] {
+        let shares = ["1/2", "2/2"].map(|share| volume.run("scan", &["/users", "--at", snapshot, "--share", share]));
+        assert_eq!(sorted_lines(&shares.concat()), names);
+        let mount = volume.mount(&["--at", snapshot]);
+        assert_eq!(mount.shell("cat users/user7/note"), "hello");
+        mount.unmount();
+    }
+}

@@ -6,7 +6,7 @@
 
 mod conversion;
 
-use super::rows::{Directory, Entry, Ino, Kind, Placement, VolumeRow};
+use super::rows::{Directory, Entry, Ino, Kind, Link, Placement, VolumeRow};
 use super::{Filer, New, Node, identity};
 use crate::error::{Error, Result};
 use crate::settings::VolumePath;
@@ -175,31 +175,7 @@ impl Filer {
             return Err(occupied());
         }
         let dir = self.pin(&parent)?;
-        let main = identity::read_volume(&*self.store, 0)?.ok_or(Error::Stale)?;
-        let own = VolumeRow {
-            id: main.id,
-            data_epoch: main.data_epoch,
-            locations: vec![location.clone()],
-            ..VolumeRow::default()
-        };
-        identity::format(&*self.store, number, &own, self.read_fresh(|txn| txn.slot(dir, name))?.link())?;
-        if identity::read_volume(&*self.store, number)?
-            .is_none_or(|found| (found.id, &found.locations) != (own.id, &own.locations))
-        {
-            return Err(Error::Refused(format!(
-                "the store for {location} is already in use; give it a file, prefix or keyspace of its own"
-            )));
-        }
-        self.store.sync()?;
-        self.publish(|volume| {
-            volume.locations.extend((volume.locations.len() == usize::from(number)).then(|| location.clone()));
-            let is_ours = volume.locations.get(usize::from(number)) == Some(location);
-            if is_ours {
-                Ok(())
-            } else {
-                Err(Error::Refused("another process added a store just now; try again".into()))
-            }
-        })?;
+        self.enlist_store(number, location, self.read_fresh(|txn| txn.slot(dir, name))?.link())?;
         // Until the location was listed, a conversion could unpin its parent.
         self.pin(&parent)?;
         self.transact(|txn| {
@@ -213,5 +189,43 @@ impl Filer {
             let slot = txn.slot(dir, name)?;
             txn.set_entry(&slot, Some(Entry { ino: root, kind: Kind::Directory }))
         })
+    }
+
+    /// Formats a new store, and lists it in the volume row. `link` is where its root is to be named.
+    fn enlist_store(&self, number: u8, location: &VolumePath, link: Link) -> Result<()> {
+        let main = identity::read_volume(&*self.store, 0)?.ok_or(Error::Stale)?;
+        let own = VolumeRow {
+            id: main.id,
+            data_epoch: main.data_epoch,
+            locations: vec![location.clone()],
+            ..VolumeRow::default()
+        };
+        identity::format(&*self.store, number, &own, link)?;
+        if identity::read_volume(&*self.store, number)?
+            .is_none_or(|found| (found.id, &found.locations) != (own.id, &own.locations))
+        {
+            return Err(Error::Refused(format!(
+                "the store for {location} is already in use; give it a file, prefix or keyspace of its own"
+            )));
+        }
+        if !main.locations.contains(location) {
+            // An earlier attempt may have formatted it in an earlier data epoch, which would look like a rollback.
+            let catch_up = |volume: &mut VolumeRow| {
+                volume.data_epoch = volume.data_epoch.max(main.data_epoch);
+                Ok(())
+            };
+            self.transact(|txn| txn.change_volume(number, catch_up))?;
+        }
+        self.store.sync()?;
+        let list = |volume: &mut VolumeRow| {
+            if volume.locations.len() == usize::from(number) && volume.data_epoch == main.data_epoch {
+                volume.locations.push(location.clone());
+            }
+            if volume.locations.get(usize::from(number)) == Some(location) {
+                return Ok(());
+            }
+            Err(Error::Refused(format!("the volume changed while the store for {location} was added; try again")))
+        };
+        self.publish(list).map(drop)
     }
 }

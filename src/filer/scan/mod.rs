@@ -8,6 +8,7 @@ mod descent;
 
 use serde::{Deserialize, Serialize};
 
+use super::history::PastNames;
 use super::rows::{self, Entry, Ino, Placement};
 use super::{Filer, Node};
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ pub struct Scan {
     /// There are hashed names still to come, from `cursor` on.
     hashed: bool,
     cursor: Option<Vec<u8>>,
+    /// Takes the place of `cursor` when the filer is a view of the past.
+    past: Option<PastNames>,
 }
 
 fn decode_name((key, value): &Row) -> Result<(Vec<u8>, Entry)> {
@@ -51,6 +54,7 @@ impl Scan {
             listed: (!matches!(placement, Placement::Hashed(_))).then(Vec::new),
             hashed: placement.path().is_some(),
             cursor: None,
+            past: None,
         })
     }
 
@@ -101,6 +105,9 @@ impl Scan {
         }
         if !self.hashed {
             return Ok(None);
+        }
+        if let Some(at) = filer.past() {
+            return self.past.get_or_insert_with(|| PastNames::new(dir, at, self.share)).next_page(filer);
         }
         let (share, cursor) = (self.share, self.cursor.clone());
         let page = filer.store.walk(&Walk { share, cursor, ..Walk::new(dir.store(), dir.hashed_prefix()) })?;
