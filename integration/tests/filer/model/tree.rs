@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use vastfs::error::{Error, Result};
 use vastfs::filer::Rename;
 use vastfs::filer::rows::{Ino, Kind, Timestamp};
+use vastfs::settings::VolumePath;
 
 use super::sparse::Sparse;
 
@@ -46,6 +47,10 @@ impl Tree {
 
     pub fn parent(&self, id: Id) -> Option<Id> {
         self.places_of(id).next().map(|(dir, _)| *dir)
+    }
+
+    pub fn path(&self, id: Id) -> VolumePath {
+        self.places_of(id).next().map_or_else(VolumePath::default, |(dir, name)| self.path(*dir).join(name))
     }
 
     /// The root, and all that has a name.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use indicatif::ProgressBar;
 use vastfs::filer::Volume;
+use vastfs::filer::compact::{self, Tuning};
 use vastfs::filer::rows::{self, Kind, kind};
 use vastfs::store::Walk;
 
@@ -27,6 +29,35 @@ impl Run {
 
     pub fn pack(&mut self) {
         if self.random.bool() { self.filer().drain_inbox() } else { self.keeper().adopt_inbox() }.unwrap();
+    }
+
+    pub fn compact(&mut self) {
+        let full = self.random.bool();
+        self.compact_with(full);
+    }
+
+    fn compact_with(&mut self, full: bool) {
+        let tuning = Tuning { grace: Duration::ZERO, ..Tuning::default() };
+        assert_eq!(compact::compact(self.keeper(), full, tuning, &ProgressBar::hidden()).unwrap().damaged_packs, 0);
+    }
+
+    /// Makes a directory super-large or listable, and then what it was.
+    pub fn convert(&mut self) {
+        let id = self.pick(Some(Kind::Directory)).unwrap();
+        let path = self.tree.path(id);
+        for _ in 0..2 {
+            self.tree.items[id].is_super_large ^= true;
+            self.filer().convert(&path, self.tree.items[id].is_super_large, drop).unwrap();
+            self.tree.items[id].mtime = None;
+            self.settle();
+            check_item(self.filer(), &self.tree, id);
+        }
+    }
+
+    /// One that is never reached, but changes how usage is reported.
+    pub fn quota(&mut self) {
+        let (id, bytes) = (self.pick(Some(Kind::Directory)).unwrap(), self.random.bool().then_some(1 << 60));
+        self.filer().change_quota(self.ino(id), |quota| quota.bytes = bytes).unwrap();
     }
 
     pub fn reap(&mut self) {
@@ -91,6 +122,11 @@ impl Run {
         while let Some((place, id)) = self.tree.names.iter().find(|(_, id)| !stays(self, **id)) {
             self.remove_at(&place.clone(), self.tree.is_directory(*id));
         }
+        eventually("no pack is left", || {
+            self.filer().reap_orphans(Duration::ZERO).unwrap();
+            self.compact_with(true);
+            self.volume.file("data/packs").read_dir().unwrap().next().is_none()
+        });
         let filer = self.filer();
         eventually("no work is left", || {
             filer.adopt_unfinished().unwrap();
