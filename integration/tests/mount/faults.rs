@@ -201,6 +201,7 @@ fn a_store_that_was_rolled_back_or_wiped_is_refused() {
     let backup = rusqlite::Connection::open(volume.file("meta.db")).unwrap();
     backup.execute("VACUUM INTO ?", [volume.file("backup.db").to_str()]).unwrap();
     drop(backup);
+    rusqlite::Connection::open(volume.file("backup.db")).unwrap().pragma_update(None, "journal_mode", "WAL").unwrap();
     write(1);
     let wipe = || ["meta.db", "meta.db-wal", "meta.db-shm"].map(|name| fs::remove_file(volume.file(name)).is_ok());
     wipe();

@@ -4,8 +4,8 @@ use super::repository;
 use crate::on_stores;
 use crate::volume::{Mount, StoreKind, TestVolume};
 
-/// As many as ext4 passes with the same settings.
-const PJDFSTEST_PASSES: &str = " 383 passed";
+/// One fewer than on ext4: it skips the limit of links, which the C library does not know for FUSE.
+const PJDFSTEST_PASSES: &str = " 382 passed";
 const FSX_OPERATIONS: u32 = 1200;
 
 fn in_a_users_folder(store: StoreKind, work: impl FnOnce(&TestVolume, &Mount)) {
