@@ -16,6 +16,8 @@ use crate::filer::{Changes, Handle, Node};
 
 /// The kernel repeats an `open` that got `ESTALE` once, at once.
 const RETRY_WITHIN: Duration = Duration::from_secs(1);
+/// The flag that the kernel adds when it opens a program.
+const FOR_EXECUTION: i32 = 0x20;
 
 pub struct Open {
     pub handle: Handle,
@@ -24,6 +26,7 @@ pub struct Open {
     pub writes: bool,
     /// The kernel tells of each `close` before it returns.
     pub flushes: bool,
+    executes: bool,
 }
 
 #[derive(Default)]
@@ -39,6 +42,12 @@ pub struct Opens {
 impl Opens {
     pub fn get(&self, number: FileHandle) -> Result<Arc<Open>> {
         self.table.read().get(&number.0).cloned().ok_or(Error::Stale)
+    }
+
+    /// The kernel refuses to truncate a running program, but for `O_RDONLY | O_TRUNC` only once the mount has done so.
+    pub fn would_truncate_program(&self, ino: Ino, flags: OpenFlags) -> bool {
+        flags.0 & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY | libc::O_TRUNC
+            && self.table.read().values().any(|open| open.executes && open.handle.ino() == ino)
     }
 
     fn is_retry(&self, pid: u32) -> bool {
@@ -96,8 +105,9 @@ impl Mount {
         // Bypassing the cache saves a copy and a question about capabilities, and lets an append land at the true end.
         let bypasses = flags.acc_mode() == OpenAccMode::O_WRONLY || (writes && flags.0 & libc::O_APPEND != 0);
         reply.set(FopenFlags::FOPEN_DIRECT_IO, bypasses && self.opens.may_bypass_cache.load(Relaxed));
+        let executes = flags.0 & FOR_EXECUTION != 0;
         let number = self.opens.last_number.fetch_add(1, Relaxed) + 1;
-        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes, flushes }));
+        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes, flushes, executes }));
         (FileHandle(number), reply)
     }
 

@@ -265,6 +265,9 @@ impl Filesystem for Requests {
 
     fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, drop_privileges: bool, reply: ReplyOpen) {
         let call = self.call("open", ino);
+        if self.opens.would_truncate_program(call.subject, flags) {
+            return reply.error(Errno::ETXTBSY);
+        }
         answer!(call, reply, self.0.open(call.subject, flags, drop_privileges, request.pid()), (handle, flags) => reply.opened(handle, flags));
     }
 

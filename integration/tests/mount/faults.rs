@@ -1,13 +1,16 @@
-//! What the users of a mount see while its store is restarted, frozen, replaced, resharded, full, busy or wiped.
+//! What users see while a mount is frozen, or its store is restarted, frozen, replaced, resharded, full, busy or wiped.
 
 use std::fs;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use crate::servers::eventually;
+use rustix::process::Signal;
+
 use crate::servers::redis::Sentinels;
+use crate::servers::{Process, eventually};
 use crate::volume::{Mount, StoreKind, TestVolume};
 
 fn errno<T: std::fmt::Debug>(result: std::io::Result<T>) -> i32 {
@@ -212,4 +215,23 @@ fn a_store_that_was_rolled_back_or_wiped_is_refused() {
     let rolled_back = volume.refusal("mount", &["point"]);
     assert!(rolled_back.contains("vastfs fsck"), "{rolled_back}");
     assert_eq!(volume.file("data/packs").read_dir().unwrap().count(), 2);
+}
+
+#[test]
+fn a_frozen_mount_loses_its_locks_and_then_catches_up() {
+    let volume = TestVolume::new(StoreKind::Redis);
+    let frozen = volume.mount(&[]);
+    frozen.shell("echo old > file");
+    let mut holder = Command::new("flock");
+    holder.arg("--no-fork").arg(frozen.path("file")).arg("cat").stdin(Stdio::piped());
+    let _holder = Process::spawn(holder);
+    eventually("the lock is held", || frozen.shell("flock -n file echo free || :").is_empty());
+    assert_eq!(frozen.shell("stat -c %s file; test ! -e added"), "4\n");
+
+    frozen.process.signal(Signal::STOP);
+    let second = volume.mount(&[]);
+    second.shell("flock -n file touch added; echo newer > file");
+    frozen.process.signal(Signal::CONT);
+    eventually("it has caught up", || frozen.shell("stat -c %s file added 2>&1 || :") == "6\n0\n");
+    assert!(frozen.log().contains("its locks are gone"), "{}", frozen.log());
 }

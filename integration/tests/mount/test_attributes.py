@@ -6,7 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from driver import MIB, Child, fails, opened, shell
+from driver import MIB, Child, Mount, fails, opened, shell
 
 pytestmark = pytest.mark.usefixtures("home")
 ALICE, BOB, TEAM = 5001, 5002, 6000
@@ -110,6 +110,16 @@ def test_extended_attributes(mount):
     os.removexattr(FILE, "user.large")
     with fails("ENODATA"):
         os.getxattr(FILE, "user.large")
+
+
+def test_the_names_of_a_files_attributes_come_to_64_kib(scratch):
+    file = Mount(scratch / "volume", scratch / "own").point / FILE
+    file.touch()
+    for i in range(256):
+        os.setxattr(file, f"user.{i:0250}", b"")
+    with fails("ENOSPC"):
+        os.setxattr(file, "user.more", b"")
+    assert len(os.listxattr(file)) == 256
 
 
 def test_acls_are_enforced_inherited_and_masked(mount):

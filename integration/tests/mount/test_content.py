@@ -4,7 +4,9 @@ import ctypes
 import mmap
 import os
 import random
+import shutil
 import sqlite3
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -170,3 +172,12 @@ def test_a_sqlite_database_takes_two_writers_and_a_vacuum(mount):
         writer.result()
     mount.remount()
     assert query("PRAGMA integrity_check") + query("SELECT count(*) FROM rows") == [("ok",), (160,)]
+
+
+def test_a_running_program_cannot_be_truncated():
+    program = Path(shutil.copy("/usr/bin/cat", "."))
+    with subprocess.Popen(["./cat"], stdin=subprocess.PIPE):
+        for flags in [os.O_WRONLY, os.O_RDONLY]:
+            with fails("ETXTBSY"):
+                os.open(program, flags | os.O_TRUNC)
+    assert program.read_bytes() == Path("/usr/bin/cat").read_bytes()

@@ -5,10 +5,10 @@ import shlex
 import socket
 import subprocess
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
-import tomllib
 from driver import REPOSITORY, Mount, fails, is_mounted, shell
 
 EXAMPLES = {path.name: path.read_text() for path in (REPOSITORY / "mount-configs").iterdir()}
@@ -41,7 +41,9 @@ def helpers(program):
 @pytest.mark.parametrize("name", [name for name, text in EXAMPLES.items() if ".toml" in name and needs_no_server(text)])
 def test_settings_that_need_no_server_mount(scratch, name):
     settings = tomllib.loads(example(name, scratch))
-    assert all((scratch / path).is_relative_to(scratch) for path in [settings["sqlite"]["path"], settings["data"]["url"]])
+    assert all(
+        (scratch / path).is_relative_to(scratch) for path in [settings["sqlite"]["path"], settings["data"]["url"]]
+    )
     mount = Mount(name, "mount")
     shell("mkdir mount/alice; echo text > mount/alice/file")
     mount.remount()

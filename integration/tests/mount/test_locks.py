@@ -123,7 +123,9 @@ def test_a_signal_ends_a_wait(home, lock):
 def test_ranges_split_and_name_their_holder(rival, home):
     def blocker():
         with opened(rival) as file:
-            return struct.unpack(RECORD, fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(RECORD, fcntl.F_WRLCK, 0, 45, 0, 0)))
+            return struct.unpack(
+                RECORD, fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(RECORD, fcntl.F_WRLCK, 0, 45, 0, 0))
+            )
 
     with opened(FILE) as file:
         posix(file, start=0, size=100)

@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from driver import FULL_SCALE, MIB, Mount, disk_bytes, eventually, shell
+from driver import FULL_SCALE, MIB, Mount, disk_bytes, eventually, fails, shell
 
 
 def test_a_large_file_is_written_and_read_in_bounded_memory():
@@ -53,3 +53,14 @@ def test_memory_and_disk_come_back_after_rounds_of_making_and_deleting():
     eventually(lambda: disk_bytes("volume/packs") < count * 1000)
     mount.stop()
     assert disk_bytes("volume") < 20 * MIB
+
+
+if FULL_SCALE:
+
+    def test_a_file_has_up_to_65000_links():
+        Mount("volume", "mount")
+        os.mknod("mount/0")
+        for i in range(1, 65_000):
+            os.link("mount/0", f"mount/{i}")
+        with fails("EMLINK"):
+            os.link("mount/0", "mount/more")

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from driver import MIB, Child, Mount, fails, opened, shell
+from driver import MIB, Child, Mount, eventually, fails, opened, shell
 
 FILE = Path("file")
 STALE_SECONDS = 1
@@ -17,11 +17,15 @@ REAPED_SECONDS = 9
 
 
 def describe(folder):
-    return shell(f"cd {folder}; ls -lR --full-time; stat -c '%n %a' absent gone old new file 2>&1 || :; getfacl -n file")
+    return shell(
+        f"cd {folder}; ls -lR --full-time; stat -c '%n %a' absent gone old new file 2>&1 || :; getfacl -n file"
+    )
 
 
 def change_everything(folder):
-    shell(f"cd {folder}; touch absent; rm gone; mv old new; ln -sfn new link; echo more >> file; setfacl -m u:5001:r file")
+    shell(
+        f"cd {folder}; touch absent; rm gone; mv old new; ln -sfn new link; echo more >> file; setfacl -m u:5001:r file"
+    )
 
 
 @pytest.mark.parametrize("second_mount_is_late", [False, True])
@@ -103,6 +107,21 @@ def test_a_growing_file_can_be_followed(home, other):
         os.write(writer, b"two")
         time.sleep(STALE_SECONDS)
         assert os.read(follower, 99) == b"two"
+
+
+def test_writes_to_a_file_that_stays_open_are_committed_unasked(home, other):
+    with opened(FILE) as file:
+        os.write(file, b"text")
+        eventually(lambda: (other / FILE).exists() and (other / FILE).stat().st_size == 4)
+
+
+def test_an_open_file_shows_an_overwrite_once_it_is_locked(home, other):
+    FILE.write_text("old")
+    with opened(other / FILE) as file:
+        assert os.pread(file, 9, 0) == b"old"
+        FILE.write_text("new")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert os.pread(file, 9, 0) == b"new"
 
 
 @pytest.mark.parametrize("folder", [".", ".."])
