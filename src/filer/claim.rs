@@ -148,16 +148,24 @@ impl Claim {
         items: &[I],
         work: impl FnMut(&mut Txn<'_>, &I) -> Result<T>,
     ) -> Vec<Result<T>> {
-        assert!(self.writer.is_none(), "a pack is durable before any row points at it");
-        let guard = || match filer.store.get_one(&self.key())? {
-            Some(value) if value == self.value => Ok(()),
-            _ => {
-                Err(Error::Io(format!("pack {} was taken over, since this process was paused past its lease", self.id)))
-            }
-        };
-        let results = filer.transact_each(items, guard, work);
-        self.settled &= !results.iter().any(|result| matches!(result, Err(Error::Io(_))));
+        let results = filer.transact_each(items, self.guard(filer), work);
+        self.note_results(&results);
         results
+    }
+
+    /// The guard of [`commit_each`](Self::commit_each), for a caller that commits from several threads. It must pass all
+    /// their results to [`note_results`](Self::note_results).
+    pub fn guard<'a>(&self, filer: &'a Filer) -> impl Fn() -> Result<()> + Sync + use<'a> {
+        assert!(self.writer.is_none(), "a pack is durable before any row points at it");
+        let (id, key, own) = (self.id, self.key(), self.value.clone());
+        move || match filer.store.get_one(&key)? {
+            Some(value) if value == own => Ok(()),
+            _ => Err(Error::Io(format!("pack {id} was taken over, since this process was paused past its lease"))),
+        }
+    }
+
+    pub fn note_results<T>(&mut self, results: &[Result<T>]) {
+        self.settled &= !results.iter().any(|result| matches!(result, Err(Error::Io(_))));
     }
 
     /// Hands the pack to the compactor. If that fails, or is not yet safe, it happens later, by adoption.
