@@ -51,7 +51,8 @@ impl Purge<'_> {
         Ok(purged)
     }
 
-    fn delete_rows(&self, filer: &Filer, progress: &ProgressBar) -> Result<Purged> {
+    /// The first two parts, after which no view shows the path, but its bytes may still be stored.
+    pub fn delete_rows(&self, filer: &Filer, progress: &ProgressBar) -> Result<Purged> {
         if !self.dry_run {
             journal::finish_all(filer, progress)?;
         }
