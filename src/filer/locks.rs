@@ -2,7 +2,7 @@
 //! count for nothing. A request that must wait is parked, and holds no thread of its caller's.
 
 use std::sync::{Arc, Once};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -14,9 +14,6 @@ use crate::error::{Error, Result};
 
 const MAX_LOCKS_PER_FILE: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// The kernel tells of a last `close` only after it has returned, so a request that may not wait still waits this long
-/// for a lock of this process that such a `close` would release.
-const CLOSE_GRACE: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LockKind {
@@ -144,7 +141,6 @@ struct Waiter {
     lock: Lock,
     /// The owner in this process that it waits for.
     behind: Option<u64>,
-    gives_up_at: Option<Instant>,
     /// `None` for an unlock that failed, and is tried until it works.
     reply: Option<Reply>,
 }
@@ -185,11 +181,10 @@ impl Handle {
         {
             return reply(Err(error));
         }
-        let mut waiter =
-            Waiter { request, file: self.file.clone(), lock, behind: None, gives_up_at: None, reply: None };
+        let mut waiter = Waiter { request, file: self.file.clone(), lock, behind: None, reply: None };
         match self.filer.try_lock(&mut waiter) {
             Ok(true) => return reply(if lock.kind == LockKind::Unlock { flushed } else { Ok(()) }),
-            Ok(false) if waits || (waiter.behind.is_some() && lock.locker.is_flock) => {}
+            Ok(false) if waits => {}
             Ok(false) => return reply(Err(Error::Locked)),
             Err(error) => {
                 if lock.kind == LockKind::Unlock {
@@ -198,7 +193,6 @@ impl Handle {
                 return reply(Err(error));
             }
         }
-        waiter.gives_up_at = (!waits).then(|| Instant::now() + CLOSE_GRACE);
         waiter.reply = Some(Box::new(reply));
         self.filer.park(waiter);
     }
@@ -274,7 +268,6 @@ impl Filer {
             parked.retain_mut(|waiter| {
                 let result = match self.try_lock(waiter) {
                     Ok(true) => Ok(()),
-                    Ok(false) if waiter.gives_up_at.is_some_and(|at| at <= Instant::now()) => Err(Error::Locked),
                     Err(error) if waiter.reply.is_some() => Err(error),
                     _ => return true,
                 };
@@ -284,8 +277,7 @@ impl Filer {
             if parked.is_empty() {
                 self.waiters.changed.wait(&mut parked);
             } else {
-                let in_grace = parked.iter().any(|waiter| waiter.gives_up_at.is_some());
-                self.waiters.changed.wait_for(&mut parked, if in_grace { CLOSE_GRACE } else { POLL_EVERY });
+                self.waiters.changed.wait_for(&mut parked, POLL_EVERY);
             }
         }
     }
