@@ -4,6 +4,7 @@
 
 mod checks;
 mod names;
+mod past;
 mod sparse;
 mod tree;
 mod upkeep;
@@ -18,6 +19,7 @@ use vastfs::filer::{Handle, Node, Volume};
 use super::client::{Client, noise};
 use super::tap::Wire;
 use crate::volume::{StoreKind, TestVolume};
+use checks::View;
 use sparse::Sparse;
 use tree::{Id, Item, ROOT, Tree};
 
@@ -51,6 +53,11 @@ const OPERATIONS: &[Operation] = &[
     (8, "settle", Run::settle),
     (10, "forget", Run::forget),
     (4, "check", Run::check),
+    (4, "snapshot", Run::snapshot),
+    (2, "delete snapshot", Run::delete_snapshot),
+    (4, "expire", Run::expire),
+    (8, "restore", Run::restore),
+    (4, "purge", Run::purge),
     (4, "restart", Run::restart),
     (6, "crash", Run::crash),
 ];
@@ -58,6 +65,7 @@ const OPERATIONS: &[Operation] = &[
 struct Run {
     random: fastrand::Rng,
     tree: Tree,
+    pasts: Vec<past::Past>,
     handles: Vec<(Id, Handle)>,
     /// For each file with unflushed writes, the contents besides the latest that a crash may leave it with.
     unflushed: BTreeMap<Id, Vec<Sparse>>,
@@ -74,6 +82,10 @@ struct Run {
 impl Run {
     fn filer(&self) -> &Volume {
         self.filer.as_ref().unwrap()
+    }
+
+    fn view(&self) -> View<'_> {
+        View { filer: self.filer(), at: None, tree: &self.tree }
     }
 
     fn ino(&self, id: Id) -> Ino {
@@ -136,6 +148,7 @@ fn run(volume: TestVolume, super_large: &[&str], has_company: bool, seed: u64, s
     let mut run = Run {
         random: fastrand::Rng::with_seed(seed),
         tree: Tree::default(),
+        pasts: Vec::new(),
         handles: Vec::new(),
         unflushed: BTreeMap::new(),
         noise: noise(seed, 3 << 20),

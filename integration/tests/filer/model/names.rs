@@ -4,7 +4,6 @@ use vastfs::error::Error;
 use vastfs::filer::rows::{Body, Kind, Timestamp};
 use vastfs::filer::{Changes, New, Rename, XattrMode};
 
-use super::checks::check_attributes;
 use super::tree::{Id, Place};
 use super::{Run, agree};
 
@@ -21,7 +20,7 @@ impl Run {
         self.random.choice(ids)
     }
 
-    fn any_place(&mut self) -> Place {
+    pub fn any_place(&mut self) -> Place {
         (self.pick(Some(Kind::Directory)).unwrap(), self.random.choice(NAMES).unwrap().to_vec())
     }
 
@@ -55,7 +54,7 @@ impl Run {
     }
 
     /// The times of a super-large directory ignore its children.
-    fn touch(&mut self, dir: Id) {
+    pub fn touch(&mut self, dir: Id) {
         let dir = &mut self.tree.items[dir];
         dir.mtime = dir.mtime.filter(|_| dir.is_super_large);
     }
@@ -97,7 +96,7 @@ impl Run {
         let linked = self.filer().transact(|txn| txn.link(self.ino(id), self.ino(place.0), &place.1));
         if agree(linked, self.tree.link(id, &place)).is_some() {
             self.touch(place.0);
-            check_attributes(self.filer(), &self.tree, id);
+            self.view().check_attributes(id);
         }
     }
 
@@ -114,7 +113,7 @@ impl Run {
             self.filer().transact(|txn| if as_directory { txn.rmdir(dir, name) } else { txn.unlink(dir, name) });
         if agree(removed, self.tree.remove(place, as_directory)).is_some() {
             self.touch(place.0);
-            check_attributes(self.filer(), &self.tree, place.0);
+            self.view().check_attributes(place.0);
         }
     }
 
@@ -126,7 +125,7 @@ impl Run {
         if agree(renamed, self.tree.rename(&from, &to, how)).is_some() {
             for dir in [from.0, to.0] {
                 self.touch(dir);
-                check_attributes(self.filer(), &self.tree, dir);
+                self.view().check_attributes(dir);
             }
         }
     }
@@ -152,7 +151,7 @@ impl Run {
         let item = &mut self.tree.items[id];
         (item.mode, item.mtime) = (changes.mode.unwrap_or(item.mode), changes.mtime.or(item.mtime));
         item.owner = (changes.uid.unwrap_or(item.owner.0), changes.gid.unwrap_or(item.owner.1));
-        check_attributes(self.filer(), &self.tree, id);
+        self.view().check_attributes(id);
     }
 
     /// Changes several, so that an inode gets more than fit in its row.
@@ -175,6 +174,6 @@ impl Run {
                 xattrs.extend(value.map(|value| (name, value)));
             }
         }
-        check_attributes(self.filer(), &self.tree, id);
+        self.view().check_attributes(id);
     }
 }

@@ -90,6 +90,14 @@ impl Tree {
         Ok(())
     }
 
+    /// Removes a name, and all below it.
+    pub fn prune(&mut self, place: &Place) {
+        let Some(id) = self.names.remove(place) else { return };
+        Vec::from_iter(self.children(id).map(|(name, _)| (id, name.clone())))
+            .iter()
+            .for_each(|place| self.prune(place));
+    }
+
     pub fn rename(&mut self, from: &Place, to: &Place, how: Rename) -> Result<()> {
         let (moved, other) = (*self.names.get(from).ok_or(Error::NotFound)?, self.names.get(to).copied());
         match (how, other) {

@@ -9,7 +9,6 @@ use vastfs::filer::rows::{self, Kind, kind};
 use vastfs::store::Walk;
 
 use super::Run;
-use super::checks::{check_item, check_tree, check_usage, holds};
 use super::tree::ROOT;
 use crate::filer::client::Client;
 use crate::filer::tap::Wire;
@@ -17,7 +16,7 @@ use crate::servers::eventually;
 
 impl Run {
     /// Either of the processes.
-    fn keeper(&mut self) -> &Volume {
+    pub fn keeper(&mut self) -> &Volume {
         let is_company = self.random.bool();
         self.company.as_ref().filter(|_| is_company).unwrap_or_else(|| self.filer())
     }
@@ -50,7 +49,7 @@ impl Run {
             self.filer().convert(&path, self.tree.items[id].is_super_large, drop).unwrap();
             self.tree.items[id].mtime = None;
             self.settle();
-            check_item(self.filer(), &self.tree, id);
+            self.view().check_item(id);
         }
     }
 
@@ -79,15 +78,15 @@ impl Run {
         });
         let users =
             tree.names.iter().filter(|((dir, _), id)| tree.items[*dir].is_super_large && tree.is_directory(**id));
-        users.for_each(|(_, &user)| check_usage(filer, tree, user));
+        users.for_each(|(_, &user)| self.view().check_usage(user));
         filer.settle_below(vec![self.ino(other)]).unwrap();
-        check_usage(filer, tree, other);
+        self.view().check_usage(other);
     }
 
     pub fn check(&mut self) {
         self.settle();
-        check_tree(self.filer(), &self.tree);
-        self.handles.iter().for_each(|(id, _)| check_item(self.filer(), &self.tree, *id));
+        self.view().check_tree();
+        self.handles.iter().for_each(|(id, _)| self.view().check_item(*id));
     }
 
     pub fn restart(&mut self) {
@@ -109,7 +108,7 @@ impl Run {
         for (id, mut contents) in std::mem::take(&mut self.unflushed) {
             if self.tree.parent(id).is_some() {
                 contents.push(self.tree.items[id].content.clone());
-                let kept = contents.into_iter().find(|content| holds(self.filer(), &self.tree, id, content));
+                let kept = contents.into_iter().find(|content| self.view().holds(id, content));
                 self.tree.items[id].content = kept.unwrap_or_else(|| panic!("item {id} holds what it never did"));
             }
         }
@@ -124,6 +123,7 @@ impl Run {
         }
         eventually("no pack is left", || {
             self.filer().reap_orphans(Duration::ZERO).unwrap();
+            self.forget_the_past();
             self.compact_with(true);
             self.volume.file("data/packs").read_dir().unwrap().next().is_none()
         });
@@ -134,8 +134,8 @@ impl Run {
             (kind::INBOX..=kind::CLAIM).all(|kind| filer.tracked(kind).is_empty())
         });
         filer.settle_below(vec![self.ino(ROOT)]).unwrap();
-        check_usage(filer, &self.tree, ROOT);
-        check_tree(filer, &self.tree);
+        self.view().check_usage(ROOT);
+        self.view().check_tree();
         let mut counts = [0; kind::OLD as usize + 1];
         for store in 0..filer.store_count {
             let mut walk = Some(Walk::new(store, Vec::new()));

@@ -4,7 +4,6 @@ use vastfs::filer::rows::{CHUNK_BYTES, Kind, SPAN_BYTES};
 use vastfs::filer::{Changes, Handle, INBOX_FILE_BYTES, Position};
 
 use super::Run;
-use super::checks::check_attributes;
 use super::sparse::Sparse;
 use super::tree::Id;
 
@@ -57,7 +56,7 @@ impl Run {
         self.unflushed.remove(&id);
         change(&mut self.tree.items[id].content);
         self.tree.items[id].mtime = None;
-        check_attributes(self.filer(), &self.tree, id);
+        self.view().check_attributes(id);
     }
 
     pub fn open(&mut self) {
@@ -96,7 +95,7 @@ impl Run {
             let position = if self.random.u32(..4) == 0 { Position::End } else { Position::At(offset) };
             self.write_at(id, position, len);
         }
-        check_attributes(self.filer(), &self.tree, id);
+        self.view().check_attributes(id);
     }
 
     /// Many small pieces in one chunk.
