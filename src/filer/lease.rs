@@ -207,11 +207,11 @@ impl Filer {
         let mut obeyed = keeper.retired.is_empty().then(|| self.state().volume.epoch);
         if keeper.must_invalidate && obeyed.is_some() {
             let state = self.state();
-            parking_lot::MutexGuard::unlocked(&mut keeper, || {
+            let is_flushed = parking_lot::MutexGuard::unlocked(&mut keeper, || {
                 self.lease.on_shared.get().inspect(|invalidate| invalidate());
-                self.flush_waiting(Duration::MAX);
+                self.flush_appends()
             });
-            keeper.must_invalidate = !Arc::ptr_eq(&state, &self.state());
+            keeper.must_invalidate = !is_flushed || !Arc::ptr_eq(&state, &self.state());
             obeyed = obeyed.filter(|_| !keeper.must_invalidate);
         }
         refreshed.and_then(|_| self.beat(&mut keeper, obeyed))

@@ -28,7 +28,7 @@ fn a_truncation_that_was_cut_short_brings_no_bytes_back() {
     scatter(&handle);
     resize(&filer, &handle, 0);
     assert!(filer.node("/file").unwrap().file().unwrap().stale_tail);
-    handle.write(Position::At(299 * SPAN_BYTES + 3), b"new", false).unwrap();
+    filer.transact(|txn| txn.edit(handle.ino(), |edit| edit.write(299 * SPAN_BYTES + 3, b"new"))).unwrap();
     assert_eq!(handle.read(299 * SPAN_BYTES, 100).unwrap().concat(), b"\0\0\0new");
     assert_eq!(handle.seek(0, true), Ok(299 * SPAN_BYTES + 3));
 }

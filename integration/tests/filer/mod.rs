@@ -1,5 +1,6 @@
 //! The filer without a mount.
 
+mod churn;
 mod client;
 mod content;
 mod faults;

@@ -19,6 +19,8 @@ use crate::error::{Error, Result};
 use pending::Pending;
 pub use pending::{INBOX_FILE_BYTES, Position};
 
+const BUSY_FILE_WAIT: Duration = Duration::from_secs(1);
+
 pub(super) struct OpenFile {
     pub ino: Ino,
     generation: u32,
@@ -163,15 +165,27 @@ impl Filer {
         self.store.sync().and(flushed.into_iter().collect())
     }
 
-    /// Commits the writes that have waited for `age`, and every append that took the end of its file for granted.
+    /// Commits the writes that have waited for `age`.
     pub(super) fn flush_waiting(&self, age: Duration) {
         for file in self.files.all() {
-            let mut pending = file.pending.lock();
-            if pending.has_waited(age)
-                && let Err(error) = pending.flush(self, &file)
-            {
-                log::warn!("writing inode {}: {error}", file.ino);
-            }
+            self.flush_if(&file, &mut file.pending.lock(), |pending| pending.has_waited(age));
+        }
+    }
+
+    /// Commits every append that took the end of its file for granted. False if a file was busy for too long: the caller
+    /// has a lease to renew, and a writer may be waiting for the inbox or the data root.
+    pub(super) fn flush_appends(&self) -> bool {
+        self.files.all().iter().all(|file| {
+            let pending = file.pending.try_lock_for(BUSY_FILE_WAIT);
+            pending.map(|mut pending| self.flush_if(file, &mut pending, Pending::has_appends)).is_some()
+        })
+    }
+
+    fn flush_if(&self, file: &OpenFile, pending: &mut Pending, is_due: impl Fn(&Pending) -> bool) {
+        if is_due(pending)
+            && let Err(error) = pending.flush(self, file)
+        {
+            log::warn!("writing inode {}: {error}", file.ino);
         }
     }
 }

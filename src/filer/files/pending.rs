@@ -60,10 +60,12 @@ impl Pending {
     }
 
     pub fn has_waited(&self, age: Duration) -> bool {
-        self.unflushed.as_ref().is_some_and(|writes| match age {
-            Duration::MAX => writes.appended_to.is_some(),
-            _ => writes.since.elapsed() >= age * if writes.staged.is_some() { STAGED_PATIENCE } else { 1 },
-        })
+        let patience = |writes: &Unflushed| if writes.staged.is_some() { STAGED_PATIENCE } else { 1 };
+        self.unflushed.as_ref().is_some_and(|writes| writes.since.elapsed() >= age * patience(writes))
+    }
+
+    pub fn has_appends(&self) -> bool {
+        self.unflushed.as_ref().is_some_and(|writes| writes.appended_to.is_some())
     }
 
     pub fn overlay(&self, node: &mut Node) {
@@ -99,6 +101,10 @@ impl Pending {
             }
             Ok((txn.state.clone(), node, offset))
         })?;
+        // The commit that makes the file grow would otherwise have to delete all of the tail at once.
+        if node.file()?.stale_tail {
+            filer.trim(file.ino)?;
+        }
         let drop_privileges = drop_privileges && node.privileges() != 0;
         if drop_privileges || node.has_xattr(CAPABILITY) || (position == Position::End && state.other_writers) {
             self.flush(filer, file)?;
