@@ -11,6 +11,7 @@ mod mountpoint;
 mod opening;
 mod options;
 mod requests;
+mod retries;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use fuser::{FileHandle, FopenFlags, OpenAccMode, OpenFlags};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use super::Mount;
+use super::call::Call;
 use super::held::Version;
+use super::retries::Retries;
 use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
-use crate::filer::{Changes, Handle, Node};
+use crate::filer::{Changes, Handle, New, Node};
 
-/// The kernel repeats an `open` that got `ESTALE` once, at once.
-const RETRY_WITHIN: Duration = Duration::from_secs(1);
 /// The flag that the kernel adds when it opens a program.
 const FOR_EXECUTION: i32 = 0x20;
+const OWNER_READ_WRITE: u16 = 0o600;
 
 pub struct Open {
     pub handle: Handle,
@@ -33,8 +33,7 @@ pub struct Open {
 pub struct Opens {
     table: RwLock<HashMap<u64, Arc<Open>>>,
     last_number: AtomicU64,
-    /// The threads that were last sent back to look a file up again.
-    retrying: Mutex<HashMap<u32, Instant>>,
+    pub retries: Retries,
     /// The kernel keeps its cache right across writes that bypass it.
     pub may_bypass_cache: AtomicBool,
 }
@@ -46,18 +45,11 @@ impl Opens {
 
     /// The kernel refuses to truncate a running program, but for `O_RDONLY | O_TRUNC` only once the mount has done so.
     pub fn would_truncate_program(&self, ino: Ino, flags: OpenFlags) -> bool {
-        flags.0 & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY | libc::O_TRUNC
-            && self.table.read().values().any(|open| open.executes && open.handle.ino() == ino)
+        flags.0 & (libc::O_ACCMODE | libc::O_TRUNC) == libc::O_RDONLY | libc::O_TRUNC && self.is_running(ino)
     }
 
-    fn is_retry(&self, pid: u32) -> bool {
-        self.retrying.lock().remove(&pid).is_some_and(|at| at.elapsed() < RETRY_WITHIN)
-    }
-
-    fn expect_retry(&self, pid: u32) {
-        let mut retrying = self.retrying.lock();
-        retrying.retain(|_, at| at.elapsed() < RETRY_WITHIN);
-        retrying.insert(pid, Instant::now());
+    fn is_running(&self, ino: Ino) -> bool {
+        self.table.read().values().any(|open| open.executes && open.handle.ino() == ino)
     }
 }
 
@@ -76,12 +68,12 @@ impl Mount {
         let is_resized = opened
             .as_ref()
             .is_ok_and(|(_, node)| !truncates && self.held.with(ino, |held| held.size) != Some(node.size()));
-        if !self.opens.is_retry(pid) && (is_gone || is_resized) {
+        if !self.opens.retries.take(pid, Some(ino)) && (is_gone || is_resized) {
             if is_gone && self.filer.state().other_writers {
                 self.filer.forget_cached_rows();
             }
             self.invalidate(ino, false);
-            self.opens.expect_retry(pid);
+            self.opens.retries.expect(pid, ino);
             return Err(Error::Stale);
         }
         let (handle, mut node) = opened?;
@@ -94,6 +86,28 @@ impl Mount {
             }
         }
         Ok(self.register(handle, &node, flags))
+    }
+
+    /// Makes a file in the call's directory. If another process has just made it, the kernel must look it up and check
+    /// the caller's right to open it. Where it cannot be sent back again, only the file's owner is let through.
+    pub(super) fn create(&self, call: &Call<'_>, name: &[u8], new: &New, flags: OpenFlags, pid: u32) -> Result<Node> {
+        let (is_retry, exclusive) = (self.opens.retries.take(pid, None), flags.0 & libc::O_EXCL != 0);
+        let (node, is_new) = call.transact(|txn, dir| match txn.create(dir.ino, name, new) {
+            Err(Error::Exists) if !exclusive => Ok((txn.lookup(dir.ino, name)?.ok_or(Error::Stale)?, false)),
+            made => Ok((made?, true)),
+        })?;
+        if is_new {
+            return Ok(node);
+        }
+        let is_own = node.inode.uid == new.uid && node.inode.mode & OWNER_READ_WRITE == OWNER_READ_WRITE;
+        if !(is_retry && is_own && node.file().is_ok() && node.privileges() == 0) || self.opens.is_running(node.ino) {
+            self.opens.retries.expect(pid, node.ino);
+            return Err(Error::Stale);
+        }
+        if flags.0 & libc::O_TRUNC == 0 {
+            return self.filer.restat(node);
+        }
+        self.filer.change(node.ino, &Changes { size: Some(0), ..Changes::default() })
     }
 
     pub(super) fn register(&self, handle: Handle, node: &Node, flags: OpenFlags) -> (FileHandle, FopenFlags) {

@@ -67,9 +67,13 @@ impl Filesystem for Requests {
         if self.filer.cancel_lock(request.0) { Ok(()) } else { Err(Errno::EAGAIN) }
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let call = self.call("lookup", parent);
         let found = call.read(|txn, dir| Ok(txn.lookup(dir.ino, name.as_bytes())?.ok_or_else(|| self.attr(dir))));
+        if let Ok(found) = &found {
+            let ino = found.as_ref().ok().map(|node| node.ino);
+            self.opens.retries.note_lookup(request.pid(), call.subject, name.as_bytes(), ino);
+        }
         answer!(call, reply, found, found => match found {
             Ok(node) => call.entry(reply, self.filer.restat(node)),
             Err(any) => reply.entry(&call.ttl(), &FileAttr { ino: INodeNo(0), ..any }, Generation(0)),
@@ -176,7 +180,7 @@ impl Filesystem for Requests {
 
     fn create(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: Mode,
@@ -188,12 +192,7 @@ impl Filesystem for Requests {
         reply: ReplyCreate,
     ) {
         let (call, new) = (self.call("create", parent), new_inode(Body::File(File::default()), mode, umask, owner));
-        let node = match call.transact(|txn, dir| txn.create(dir.ino, name.as_bytes(), &new)) {
-            // Another process made it first. The kernel must look it up, and check this caller's right to open it.
-            Err(Error::Exists) if flags.0 & libc::O_EXCL == 0 => Err(Error::Stale),
-            other => other,
-        };
-        call.created(reply, node, flags);
+        call.created(reply, self.0.create(&call, name.as_bytes(), &new, flags, request.pid()), flags);
     }
 
     fn tmpfile(

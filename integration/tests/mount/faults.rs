@@ -93,8 +93,15 @@ fn resharding_goes_unnoticed() {
         slots.dedup();
         slots.sort_by_cached_key(keys);
         slots.iter().rev().take(8).for_each(|&slot| cluster.move_slot(slot, 0, 1, progress));
-        assert!(cluster.nodes.iter().all(|node| node.ask::<u32>("DBSIZE") > 0));
     });
+}
+
+#[test]
+fn names_that_look_like_hash_tags_spread_over_a_cluster() {
+    let volume = TestVolume::new(StoreKind::Cluster);
+    volume.mount(&[]).shell("mkdir big/{x}{1..300}");
+    let keys = Vec::from_iter(volume.cluster.iter().flat_map(|all| &all.nodes).map(|node| node.ask::<u32>("DBSIZE")));
+    assert!(keys.iter().all(|&count| 5 * count > keys.iter().sum()), "{keys:?}");
 }
 
 #[test]
@@ -204,7 +211,6 @@ fn a_store_that_was_rolled_back_or_wiped_is_refused() {
     let backup = rusqlite::Connection::open(volume.file("meta.db")).unwrap();
     backup.execute("VACUUM INTO ?", [volume.file("backup.db").to_str()]).unwrap();
     drop(backup);
-    rusqlite::Connection::open(volume.file("backup.db")).unwrap().pragma_update(None, "journal_mode", "WAL").unwrap();
     write(1);
     let wipe = || ["meta.db", "meta.db-wal", "meta.db-shm"].map(|name| fs::remove_file(volume.file(name)).is_ok());
     wipe();

@@ -186,3 +186,14 @@ def test_a_lock_on_a_directory_holds_only_within_its_mount(home, other):
         with fails("EAGAIN"):
             flock(near)
         flock(far)
+
+
+@each_family
+def test_a_read_only_mount_takes_locks(mount, home, scratch, lock):
+    FILE.touch()
+    reader = Mount(mount.volume, scratch / "reader", "-o", "ro")
+    with opened(reader.point / home.relative_to(mount.point) / FILE, os.O_RDONLY) as file:
+        lock(file, fcntl.F_RDLCK)
+        with fails("EAGAIN"):
+            contend(FILE, lock).result()
+    assert "ERROR" not in reader.stop()

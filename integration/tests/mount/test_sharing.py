@@ -193,3 +193,36 @@ def test_a_file_unlinked_on_one_mount_stays_open_on_another(home, other):
         os.pwrite(file, b"more", 2 * MIB)
         os.fsync(file)
         assert (os.pread(file, 3 * MIB, 0), os.fstat(file).st_nlink) == (content + b"more", 0)
+
+
+def test_making_and_removing_one_name_from_two_mounts_gives_only_posix_errors(home, other):
+    def churn(path):
+        errors = collections.Counter()
+        steps = {
+            "write": lambda: path.write_text("text"),
+            "read": path.read_text,
+            "stat": path.stat,
+            "chmod": lambda: path.chmod(0o600),
+            "unlink": path.unlink,
+        }
+        for _ in range(150):
+            for name, step in steps.items():
+                try:
+                    step()
+                except OSError as error:
+                    errors[name, error.strerror] += 1
+        return errors
+
+    children = [Child(lambda folder=folder: churn(folder / FILE)) for folder in [home, other] * 2]
+    errors = sum((child.result() for child in children), collections.Counter())
+    assert [key for key in errors if key[0] == "write" or "No such file" not in key[1]] == [], errors
+
+
+def test_an_open_that_found_nothing_does_not_blind_the_next(home, other):
+    shell(f"echo old | tee {other}/gone {other}/file; cat {other}/gone {other}/file; stat {other}/* {other}")
+    os.unlink("gone")
+    FILE.write_text("longer")
+    with fails("ENOENT"):
+        os.open(other / "gone", os.O_RDONLY)
+    with opened(other / FILE, os.O_RDONLY) as file:
+        assert os.lseek(file, 0, os.SEEK_END) == 6
