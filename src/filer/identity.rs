@@ -122,6 +122,14 @@ impl Filer {
         self.check_stores(false)
     }
 
+    /// Whether a store is older than the data root. One that is empty or foreign is an error.
+    pub fn is_rolled_back(&self) -> Result<bool> {
+        match self.check_stores(false) {
+            Err(Error::Refused(_)) => self.check_stores(true).map(|()| true),
+            other => other.map(|()| false),
+        }
+    }
+
     pub(super) fn check_stores(&self, allow_rollback: bool) -> Result<()> {
         let marker = Marker::read(&*self.packs.root, &self.settings)?;
         let locations = self.state().volume.locations.clone();

@@ -1,0 +1,135 @@
+//! Each pack's file against its row. No pack is ever deleted here.
+
+use super::content::Use;
+use super::{Check, Finding, Problem, unless_damaged};
+use crate::error::{Error, Result};
+use crate::filer::rows::{self, Extent, PackRow, PackState, kind};
+use crate::packs::{Blob, Frame, PackId};
+
+pub struct Pack {
+    pub id: PackId,
+    /// It has a claim or a row.
+    pub is_registered: bool,
+    /// An extent points into it.
+    pub is_needed: bool,
+    size: Option<u64>,
+    /// Its blobs in the order in which they lie, or why they cannot be read.
+    index: Result<Vec<Blob>, String>,
+    /// The frame that was read last: the length of its content, or why it has none.
+    last_read: Option<(Frame, Result<usize, String>)>,
+}
+
+impl Pack {
+    /// Whether the compactor would know that the extent needs its bytes.
+    pub fn lists(&self, used: &Use, frame: Frame) -> bool {
+        let (blobs, Extent { at, len, .. }) = (self.index.as_deref().unwrap_or_default(), used.extent);
+        let before = &blobs[..blobs.partition_point(|blob| (blob.frame.offset, blob.at) <= (frame.offset, at))];
+        // A blob with many owners may have several entries.
+        let same = before.iter().rev().take_while(|blob| before.last().is_some_and(|last| (last.frame, last.at) == (blob.frame, blob.at)));
+        let covers = |blob: &&Blob| blob.frame == frame && u64::from(at - blob.at) + u64::from(len) <= blob.len.into();
+        same.filter(covers).any(|blob| blob.owners.contains(&used.owner()))
+    }
+}
+
+impl Check<'_> {
+    /// Parts what is wrong with a pack from what stops the check. A local disk's error may be a bad sector.
+    fn attempt<T>(&self, result: Result<T>) -> Result<Result<T, String>> {
+        match result {
+            Err(error @ (Error::Damaged(_) | Error::PackGone(_))) => Ok(Err(error.to_string())),
+            Err(Error::Io(text)) if self.filer.settings.data.local_path().is_some() => Ok(Err(text)),
+            other => other.map(Ok),
+        }
+    }
+
+    /// Whether it is claimed, and its row. A claim turns into a row, so in this order neither is missed.
+    fn registration(&self, id: PackId) -> Result<(bool, Option<PackRow>)> {
+        let is_claimed = self.filer.store.get_one(&rows::pack_key(kind::CLAIM, id))?.is_some();
+        let row = self.filer.store.get_one(&rows::pack_key(kind::PACK, id))?;
+        Ok((is_claimed, row.map_or(Ok(None), |value| unless_damaged(PackRow::decode(&value)))?))
+    }
+
+    pub(super) fn open_pack(&self, id: PackId) -> Result<Pack> {
+        let is_registered = self.registration(id)? != (false, None);
+        let size = self.filer.packs.root.size(id)?;
+        let mut index = self.attempt(self.filer.packs.index(id))?;
+        index.iter_mut().for_each(|blobs| blobs.sort_by_key(|blob| (blob.frame.offset, blob.at)));
+        Ok(Pack { id, is_registered, is_needed: false, size, index, last_read: None })
+    }
+
+    /// Why the bytes of an extent cannot be had, as far as that shows with or without reading them.
+    pub(super) fn flaw(&self, pack: &mut Pack, frame: Frame, extent: &Extent, reads: bool) -> Result<Option<String>> {
+        let Some(size) = pack.size else { return Ok(Some(Error::PackGone(pack.id.to_string()).to_string())) };
+        if u64::from(frame.offset) + u64::from(frame.stored_len) > size {
+            return Ok(Some(format!("pack {} is too short", pack.id)));
+        }
+        if !reads {
+            return Ok(None);
+        }
+        let read = match pack.last_read.take().filter(|(last, _)| *last == frame) {
+            Some((_, read)) => read,
+            None => self.attempt(self.filer.packs.read_uncached(frame).map(|content| content.len()))?,
+        };
+        Ok(match &pack.last_read.insert((frame, read)).1 {
+            Ok(len) if extent.at as usize + extent.len as usize <= *len => None,
+            Ok(_) => Some(format!("it reaches past the end of a frame of pack {}", pack.id)),
+            Err(why) => Some(why.clone()),
+        })
+    }
+
+    /// Judges the packs that have a row or a file, but that no extent led to.
+    pub(super) fn unused_packs(&self) -> Result<()> {
+        self.scratch.each("SELECT id FROM packs WHERE id NOT IN (SELECT id FROM judged)", (), |(id,): (i64,)| {
+            self.close_pack(&self.open_pack(PackId(id.cast_unsigned()))?)
+        })
+    }
+
+    pub(super) fn close_pack(&self, pack: &Pack) -> Result<()> {
+        let id = pack.id;
+        if self.scratch.run("INSERT OR IGNORE INTO judged VALUES (?)", (id.0.cast_signed(),))? == 0 {
+            return Ok(());
+        }
+        self.summary.borrow_mut().packs += u64::from(pack.size.is_some());
+        // A file comes before its row, and goes only once the row is retired. So the row is read on either side of it.
+        let ((is_claimed, row), size) = (self.registration(id)?, self.filer.packs.root.size(id)?);
+        let is_in_use = |row: &Option<PackRow>| row.as_ref().is_some_and(|row| !row.is_retired());
+        let (problem, text) = match (&row, size, &pack.index) {
+            _ if is_claimed => return Ok(()),
+            (None, Some(size), _) => return self.unregistered(pack, size),
+            _ if !is_in_use(&row) => return Ok(()),
+            (_, None, _) => (Problem::MissingPack, Error::PackGone(id.to_string()).to_string()),
+            (_, _, Err(why)) if pack.size.is_some() => (Problem::DamagedPack, why.clone()),
+            (Some(PackRow { state: PackState::Damaged, .. }), ..) => {
+                let text = format!("compaction has met damage in pack {id}; --data names any files that it touches");
+                return self.tell(Finding::new(Problem::DamagedPack, text).note());
+            }
+            _ => return Ok(()),
+        };
+        match Finding::new(problem, text) {
+            _ if !is_in_use(&self.registration(id)?.1) => Ok(()),
+            finding if pack.is_needed => self.tell(finding),
+            finding => self.conclude(finding.mended_by("drop its row, since no file needs it"), || self.register(id, None)),
+        }
+    }
+
+    fn unregistered(&self, pack: &Pack, size: u64) -> Result<()> {
+        let id = pack.id;
+        if pack.is_registered || self.registration(id)? != (false, None) {
+            return Ok(());
+        }
+        if !pack.is_needed {
+            let text = format!("packs/{} ({size} bytes) is unknown to the store, and is kept", id.file_name());
+            return self.tell(Finding::new(Problem::UnknownPack, text).note());
+        }
+        let content = pack.index.iter().flatten().map(|blob| u64::from(blob.len) * blob.owners.len() as u64).sum();
+        let finding = Finding::new(Problem::UnregisteredPack, format!("pack {id} is in use, but has no row"));
+        self.conclude(finding.mended_by("give it one"), || self.register(id, Some(PackRow::new(size, content))))
+    }
+
+    fn register(&self, id: PackId, row: Option<PackRow>) -> Result<bool> {
+        self.filer.transact(|txn| {
+            txn.urgent = true;
+            txn.set(rows::pack_key(kind::PACK, id), row.as_ref().map(PackRow::encode));
+            Ok(true)
+        })
+    }
+}
