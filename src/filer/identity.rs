@@ -155,14 +155,15 @@ impl Filer {
     /// Declares the stores to be the truth, even if they were rolled back.
     pub fn accept_stores(&self) -> Result<()> {
         self.check_stores(true)?;
-        let (id, stores) = (self.state().volume.id, self.state().volume.locations.len() as u8);
         let data_epoch =
             Marker::read(&*self.packs.root, &self.settings)?.map_or(0, |marker| marker.data_epoch).max(1) + 1;
-        for store in 0..stores {
-            let raise = |volume: &mut VolumeRow| {
-                volume.data_epoch = volume.data_epoch.max(data_epoch);
-                Ok(())
-            };
+        let raise = |volume: &mut VolumeRow| {
+            volume.data_epoch = volume.data_epoch.max(data_epoch);
+            Ok((volume.id, volume.locations.len() as u8))
+        };
+        // The row that is raised tells of a store that was attached just now, as this process's state may not.
+        let (id, stores) = self.transact(|txn| txn.change_volume(0, raise))?;
+        for store in 1..stores {
             self.transact(|txn| txn.change_volume(store, raise))?;
         }
         self.store.sync()?;

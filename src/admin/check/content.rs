@@ -50,24 +50,28 @@ impl Check<'_> {
         self.filer.packs.root.list(&mut |id| self.record_pack(id))?;
         for round in 0..ROUNDS {
             let (mut at_hand, mut copied) = (None::<Pack>, 0);
-            self.scratch.each("SELECT * FROM extents WHERE round = ? ORDER BY pack, frame", (round,), |used: Use| {
-                self.progress.inc(1);
-                let frame = match used.extent.source {
-                    Source::Inbox(blob) => return self.in_inbox(&used, blob),
-                    Source::Pack(frame) => frame,
-                };
-                at_hand.take_if(|pack| pack.id != frame.pack).map_or(Ok(()), |pack| self.close_pack(&pack))?;
-                let pack = match &mut at_hand {
-                    Some(pack) => pack,
-                    none => none.insert(self.open_pack(frame.pack)?),
-                };
-                copied += self.in_pack(&used, frame, pack)?;
-                if copied >= PACK_AT_BYTES {
-                    copied = 0;
-                    self.filer.adopt_inbox()?;
-                }
-                Ok(())
-            })?;
+            self.scratch.each(
+                "SELECT * FROM extents WHERE round = ? ORDER BY pack, frame",
+                (round,),
+                |used: Use| {
+                    self.progress.inc(1);
+                    let frame = match used.extent.source {
+                        Source::Inbox(blob) => return self.in_inbox(&used, blob),
+                        Source::Pack(frame) => frame,
+                    };
+                    at_hand.take_if(|pack| pack.id != frame.pack).map_or(Ok(()), |pack| self.close_pack(&pack))?;
+                    let pack = match &mut at_hand {
+                        Some(pack) => pack,
+                        none => none.insert(self.open_pack(frame.pack)?),
+                    };
+                    copied += self.in_pack(&used, frame, pack)?;
+                    if copied >= PACK_AT_BYTES {
+                        copied = 0;
+                        self.filer.adopt_inbox()?;
+                    }
+                    Ok(())
+                },
+            )?;
             at_hand.map_or(Ok(()), |pack| self.close_pack(&pack))?;
             if copied > 0 {
                 self.filer.adopt_inbox()?;
@@ -102,7 +106,8 @@ impl Check<'_> {
             return Ok(0);
         }
         let copied = if self.options.repair { self.copy_to_inbox(used, frame) } else { Ok(false) };
-        let (is_copied, text) = (copied == Ok(true), format!("pack {} does not list it as an owner of its content", pack.id));
+        let (is_copied, text) =
+            (copied == Ok(true), format!("pack {} does not list it as an owner of its content", pack.id));
         pack.is_needed |= !is_copied;
         if self.scratch.is_first(if is_copied { "copied" } else { "unlisted" }, used.ino)? {
             let finding = Finding::new(Problem::UnlistedContent, text).at(used.ino);
@@ -133,7 +138,8 @@ impl Check<'_> {
         let Some(value) = self.filer.store.get_one(&used.holder)? else { return Ok(false) };
         let Some(row) = unless_damaged(self.decode(&used.holder, &value))? else { return Ok(false) };
         let extents = row.extents().map_or(&[][..], |(_, extents)| extents);
-        let found = Vec::from_iter(extents.iter().filter_map(|other| other.clip(used.extent.offset, used.extent.end())));
+        let found =
+            Vec::from_iter(extents.iter().filter_map(|other| other.clip(used.extent.offset, used.extent.end())));
         if found == [used.extent] {
             return Ok(true);
         }

@@ -13,7 +13,9 @@ use crate::filer::rows::Ino;
 fn is_own_ancestor(txn: &mut Txn<'_>, start: Ino) -> Result<bool> {
     let (mut ino, mut passed) = (start, HashSet::new());
     while ino != Ino::ROOT && passed.insert(ino) {
-        let Some(link) = txn.find_node(ino)?.and_then(|node| node.inode.links.first().copied()) else { return Ok(false) };
+        let Some(link) = txn.find_node(ino)?.and_then(|node| node.inode.links.first().copied()) else {
+            return Ok(false);
+        };
         ino = link.dir;
     }
     Ok(ino == start)

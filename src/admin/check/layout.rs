@@ -50,9 +50,11 @@ impl Check<'_> {
             self.anchored(Ino::root_of(store), location)?;
         }
         let mut claimed = Vec::new();
-        self.scratch.each("SELECT ino, path FROM directories WHERE path NOT NULL", (), |(ino, path): (Ino, Vec<u8>)| {
-            self.anchored(ino, claimed.push_mut(VolumePath::parse(&path)?))
-        })?;
+        self.scratch.each(
+            "SELECT ino, path FROM directories WHERE path NOT NULL",
+            (),
+            |(ino, path): (Ino, Vec<u8>)| self.anchored(ino, claimed.push_mut(VolumePath::parse(&path)?)),
+        )?;
         for path in volume.super_large.iter().filter(|path| !claimed.contains(path)) {
             let is_absent = |txn: &mut Txn<'_>| {
                 Ok((txn.state.volume.super_large.contains(path) && follow(txn, path)?.is_none()).then_some(()))

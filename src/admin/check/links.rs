@@ -36,7 +36,8 @@ fn examine<'f>(txn: &mut Txn<'_>, ino: Ino, keys: &[Key]) -> Result<Option<Fault
         return Ok(if names.is_empty() { None } else { finding.mend("remove the name", |txn| drop_names(txn, names)) });
     };
     if names.is_empty() {
-        let is_orphan = node.inode.links.is_empty() && node.file().is_ok() && txn.get(&ino.key(kind::ORPHAN))?.is_some();
+        let is_orphan =
+            node.inode.links.is_empty() && node.file().is_ok() && txn.get(&ino.key(kind::ORPHAN))?.is_some();
         let finding = Finding::new(Problem::Nameless, "no name leads to the inode").at(ino);
         return Ok(if is_orphan { None } else { finding.mend("move it to lost+found", |txn| shelter(txn, node)) });
     }

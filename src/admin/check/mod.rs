@@ -108,9 +108,15 @@ impl Check<'_> {
 
     fn history(&self) -> Result<()> {
         let found = history::check(self.filer, false)?;
-        let left = if self.options.repair && !found.is_empty() { Some(history::check(self.filer, true)?) } else { None };
+        let left =
+            if self.options.repair && !found.is_empty() { Some(history::check(self.filer, true)?) } else { None };
+        let purges = history::summary(self.filer)?.unfinished_purges;
         found.iter().try_for_each(|text| {
-            let finding = Finding::new(Problem::History, text).mended_by("finish the work");
+            let finding = Finding::new(Problem::History, text);
+            if purges.iter().any(|path| text.ends_with(path)) {
+                return self.tell(finding.note());
+            }
+            let finding = finding.mended_by("go by the list");
             self.conclude(finding, || Ok(left.as_ref().is_some_and(|left| !left.contains(text))))
         })
     }

@@ -13,7 +13,8 @@ fn is_in_place(key: &Key, lists: bool, path: Option<&VolumePath>) -> bool {
     let Ok((dir, name)) = rows::split_name(key) else { return false };
     let is_name =
         !matches!(name, b"" | b"." | b"..") && name.len() <= MAX_NAME_BYTES && !name.iter().any(|b| b"/\0".contains(b));
-    is_name && if key.kind() == kind::NAME { lists } else { path.is_some_and(|path| dir.hashed_key(path, name) == *key) }
+    is_name
+        && if key.kind() == kind::NAME { lists } else { path.is_some_and(|path| dir.hashed_key(path, name) == *key) }
 }
 
 /// An inode in place of one that is lost. Its owner is not known, so it is private to whoever repairs the volume.
@@ -42,7 +43,8 @@ fn rebuild<'f>(dir: Ino, name: Option<&'f Key>) -> Option<Fault<'f>> {
 
 impl Check<'_> {
     pub(super) fn names(&self) -> Result<()> {
-        let sql = "SELECT key, dir, lists, path FROM names LEFT JOIN directories ON directories.ino = dir WHERE NOT old";
+        let sql =
+            "SELECT key, dir, lists, path FROM names LEFT JOIN directories ON directories.ino = dir WHERE NOT old";
         self.scratch.each(sql, (), |(key, dir, lists, path): (Key, Ino, Option<bool>, Option<Vec<u8>>)| {
             let path = path.and_then(|path| VolumePath::parse(&path).ok());
             if is_in_place(&key, lists == Some(true), path.as_ref()) {
@@ -66,21 +68,27 @@ impl Check<'_> {
         let Some(body) = txn.get(key)? else { return Ok(None) };
         let Some(node) = checked_node(txn, dir)? else { return Ok(rebuild(dir, Some(key))) };
         let placement = node.directory().map(|dir| &dir.placement);
-        if placement.is_ok_and(|placement| is_in_place(key, !matches!(placement, Placement::Hashed(_)), placement.path()))
+        if placement
+            .is_ok_and(|placement| is_in_place(key, !matches!(placement, Placement::Hashed(_)), placement.path()))
         {
             return Ok(None);
         }
         let entry = Entry::decode(&body, key.partition)?;
         let finding = Finding::new(Problem::MisplacedName, "the name is stored where no lookup finds it");
-        Ok(finding.at_path(self.scratch.path_of_name(key)?).mend("move it to its place, or to lost+found", move |txn| {
-            txn.set(key.clone(), None);
-            // If it has no place, a later pass finds its inode nameless.
-            match txn.slot(dir, rows::split_name(key)?.1) {
-                Ok(slot) if slot.entry.is_none() => txn.set(slot.key.clone(), Some(entry.encode(slot.key.partition))),
-                Ok(_) | Err(Error::NotDirectory | Error::NameTooLong | Error::Invalid(_)) => {}
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        }))
+        Ok(finding.at_path(self.scratch.path_of_name(key)?).mend(
+            "move it to its place, or to lost+found",
+            move |txn| {
+                txn.set(key.clone(), None);
+                // If it has no place, a later pass finds its inode nameless.
+                match txn.slot(dir, rows::split_name(key)?.1) {
+                    Ok(slot) if slot.entry.is_none() => {
+                        txn.set(slot.key.clone(), Some(entry.encode(slot.key.partition)))
+                    }
+                    Ok(_) | Err(Error::NotDirectory | Error::NameTooLong | Error::Invalid(_)) => {}
+                    Err(error) => return Err(error),
+                }
+                Ok(())
+            },
+        ))
     }
 }

@@ -25,7 +25,10 @@ impl Pack {
         let (blobs, Extent { at, len, .. }) = (self.index.as_deref().unwrap_or_default(), used.extent);
         let before = &blobs[..blobs.partition_point(|blob| (blob.frame.offset, blob.at) <= (frame.offset, at))];
         // A blob with many owners may have several entries.
-        let same = before.iter().rev().take_while(|blob| before.last().is_some_and(|last| (last.frame, last.at) == (blob.frame, blob.at)));
+        let same = before
+            .iter()
+            .rev()
+            .take_while(|blob| before.last().is_some_and(|last| (last.frame, last.at) == (blob.frame, blob.at)));
         let covers = |blob: &&Blob| blob.frame == frame && u64::from(at - blob.at) + u64::from(len) <= blob.len.into();
         same.filter(covers).any(|blob| blob.owners.contains(&used.owner()))
     }
@@ -107,7 +110,9 @@ impl Check<'_> {
         match Finding::new(problem, text) {
             _ if !is_in_use(&self.registration(id)?.1) => Ok(()),
             finding if pack.is_needed => self.tell(finding),
-            finding => self.conclude(finding.mended_by("drop its row, since no file needs it"), || self.register(id, None)),
+            finding => {
+                self.conclude(finding.mended_by("drop its row, since no file needs it"), || self.register(id, None))
+            }
         }
     }
 

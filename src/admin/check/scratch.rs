@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rusqlite::types::{FromSql, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ToSql, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use crate::error::{Error, Result};
@@ -109,8 +109,8 @@ impl Scratch {
 }
 
 impl ToSql for Ino {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(self.0.cast_signed().into())
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        self.0.cast_signed().to_sql(slot)
     }
 }
 
@@ -121,15 +121,14 @@ impl FromSql for Ino {
 }
 
 impl ToSql for Key {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok([&[self.partition.store][..], &self.partition.hash.to_be_bytes(), &self.row].concat().into())
+    fn to_sql(&self, slot: Assign) -> rusqlite::Result<()> {
+        [&[self.partition.store][..], &self.partition.hash.to_be_bytes(), &self.row].concat().to_sql(slot)
     }
 }
 
 impl FromSql for Key {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let (&[store, a, b, c, d], row) =
-            value.as_blob()?.split_first_chunk().ok_or(rusqlite::types::FromSqlError::InvalidType)?;
+        let (&[store, a, b, c, d], row) = value.as_blob()?.split_first_chunk().ok_or(FromSqlError::InvalidType)?;
         Ok(Self { partition: Partition { store, hash: u32::from_be_bytes([a, b, c, d]) }, row: row.into() })
     }
 }
