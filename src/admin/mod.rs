@@ -2,5 +2,6 @@
 
 pub mod check;
 pub mod metrics;
+pub mod status;
 pub mod transfer;
 pub mod tree;
