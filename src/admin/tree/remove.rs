@@ -75,7 +75,7 @@ struct Remover<'a> {
 impl Remover<'_> {
     fn pass(&mut self, top: &Node) -> Result<()> {
         let filer = self.filer;
-        // They begin before any listed name is read, so that they notice a conversion at any point of the pass.
+        // Read before any listed name is, so that their scans notice a conversion at any point of the pass.
         let super_large = super_large_within(filer, self.path)?;
         if top.is_directory() {
             self.empty(vec![top.ino])?;
@@ -88,12 +88,13 @@ impl Remover<'_> {
                 self.delete(&names, dir.directory()?.placement.path())?;
             }
         }
+        // The names of a directory that has become super-large meanwhile may have moved past the walk.
         if super_large_within(filer, self.path)?.iter().any(|now| super_large.iter().all(|dir| dir.ino != now.ino)) {
             self.missed = !self.dry_run;
         }
         let Some((parent, name)) = self.path.split() else { return Ok(()) };
-        let own = (find(filer, &parent)?.ino, name.to_vec(), Entry { ino: top.ino, kind: top.inode.kind() });
-        self.commit(&[(&own, own.0.named_key(kind::NAME, name))])
+        let slot = filer.read_fresh(|txn| txn.resolve(&parent).and_then(|dir| txn.slot(dir.ino, name)))?;
+        self.commit(&[(&(slot.dir, name.to_vec(), Entry { ino: top.ino, kind: top.inode.kind() }), slot.key)])
     }
 
     fn empty(&mut self, tops: Vec<Ino>) -> Result<()> {
@@ -119,12 +120,10 @@ impl Remover<'_> {
             return Ok(HashSet::new());
         }
         self.filer.read_fresh(|txn| {
-            if !txn
-                .resolve(self.path)
-                .map(|node| node.ino == self.top)
-                .or_else(|error| if error.is_fault() { Err(error) } else { Ok(false) })?
-            {
-                return Err(Error::Refused("it was renamed or removed meanwhile, so what is left of it stays".into()));
+            match txn.resolve(self.path) {
+                Ok(node) if node.ino == self.top => {}
+                Err(error) if error.is_fault() || error == Error::Stale => return Err(error),
+                _ => return Err(Error::Refused("it was renamed or removed meanwhile; nothing more is deleted".into())),
             }
             // Each directory, and how far up the climb from it has come.
             let mut climbs = Vec::from_iter(names.iter().map(|(dir, ..)| (*dir, *dir)));
@@ -198,13 +197,13 @@ fn delete_names(txn: &mut Txn<'_>, rows: &[(&Name, Key)]) -> Result<(u64, bool)>
     preload(txn, rows)?;
     txn.urgent = true;
     let (mut count, mut missed) = (0, false);
-    for ((dir, name, entry), _) in rows {
+    for ((dir, name, entry), key) in rows {
         let is_directory = entry.kind == Kind::Directory;
         if txn.find_node(*dir)?.is_none() || (is_directory && txn.find_node(entry.ino)?.as_ref().is_some_and(is_pinned))
         {
             continue;
         }
-        let removed = match txn.slot(*dir, name)?.entry {
+        let removed = match txn.get(key)?.map(|body| Entry::decode(&body, key.partition)).transpose()? {
             Some(found) if found == *entry && is_directory => txn.rmdir(*dir, name),
             Some(found) if found == *entry => txn.unlink(*dir, name),
             Some(_) => Err(Error::Exists),
