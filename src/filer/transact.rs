@@ -164,7 +164,7 @@ impl Filer {
 
     /// Tells the cache and the background work how a commit went. True if it was applied.
     fn conclude(&self, txn: Txn<'_>, ticket: Ticket, commit: &Commit, outcome: Result<Outcome>) -> Result<bool> {
-        self.cache.note_commit(ticket, &commit.writes, outcome == Ok(Outcome::Applied));
+        self.cache.note_commit(ticket, &commit.writes, outcome == Ok(Outcome::Applied) && !txn.bulk);
         if !matches!(outcome, Ok(Outcome::Conflict) | Err(Error::Full(_))) {
             self.chores.note(txn.effects);
         }

@@ -51,6 +51,8 @@ pub struct Txn<'a> {
     pub urgent: bool,
     /// No quota stops it: what it adds was admitted when it was written, or only moves between accounts.
     pub admitted: bool,
+    /// Its rows are many and will not be wanted again, so they stay out of the cache.
+    pub(super) bulk: bool,
     /// How old a cached row may be; zero to read all from the store.
     pub(super) cache_age: Duration,
     /// The moment that it shows, if not the present.
@@ -74,6 +76,7 @@ impl<'a> Txn<'a> {
             now: Timestamp::now(),
             urgent: false,
             admitted: false,
+            bulk: false,
             cache_age,
             at: filer.past(),
             effects: Effects::default(),
@@ -185,7 +188,9 @@ impl<'a> Txn<'a> {
     }
 
     fn note_read(&self, ticket: Ticket, key: &Key, value: &Option<Bytes>) {
-        if self.at == self.filer.past() {
+        if self.bulk {
+            self.filer.cache.forget(key);
+        } else if self.at == self.filer.past() {
             self.filer.cache.note_read(ticket, key, value);
         }
     }

@@ -26,6 +26,7 @@ impl Filer {
             let attempt = |txn: &mut Txn<'_>, (group, size): &(&[I], Cell<usize>)| {
                 let taken = size.get().min(group.len());
                 size.set(taken.div_ceil(2));
+                txn.bulk = taken > PARTITIONED_BATCH;
                 Ok((taken, work(txn, &group[..taken])?))
             };
             let results = self.transact_each(&left, || Ok(()), attempt);

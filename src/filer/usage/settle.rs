@@ -98,6 +98,7 @@ impl Filer {
     /// Those of the inodes that still exist, fresh from the store in one round trip.
     pub fn read_nodes(&self, inos: &[Ino]) -> Result<Vec<Node>> {
         self.read_fresh(|txn| {
+            txn.bulk = true;
             txn.preload_nodes(inos.iter().copied())?;
             inos.iter().filter_map(|&ino| txn.find_node(ino).transpose()).collect()
         })
