@@ -124,3 +124,24 @@ fn a_hundred_versions_of_a_text_take_under_a_tenth_of_their_separate_size() {
     assert!(stored < separate / 10, "{stored} of {separate}");
     assert!(versions.into_iter().all(|(at, bytes)| content(&filer, at, "/big/ann/essay") == Ok(bytes)));
 }
+
+#[test]
+fn every_version_of_a_file_is_packed_while_it_is_being_appended_to() {
+    let volume = keeping(StoreKind::Sqlite, "1h");
+    let (filer, text) = (volume.open(), noise(700));
+    put(&filer, "/log", b"");
+    let ino = filer.read(|txn| txn.resolve(&path("/log"))).unwrap().ino;
+    let append = |len: usize| {
+        filer.transact(|txn| txn.edit(ino, |edit| edit.write(edit.size(), &text[len - 1..len]))).unwrap();
+        (moment(), len)
+    };
+    let mut versions = Vec::from_iter((1..400).map(append));
+    std::thread::scope(|scope| {
+        scope.spawn(|| filer.drain_inbox().unwrap());
+        versions.extend((400..=700).map(append));
+    });
+    filer.drain_inbox().unwrap();
+    let inbox = filer.store.tracked(0, vastfs::filer::rows::kind::INBOX, None).unwrap();
+    assert_eq!(inbox.items, []);
+    assert!(versions.into_iter().all(|(at, len)| content(&filer, at, "/log").unwrap() == text[..len]));
+}

@@ -2,6 +2,7 @@
 
 mod expiry;
 mod model;
+mod mortal;
 mod purge;
 mod restore;
 mod snapshots;

@@ -272,6 +272,11 @@ fn kept_moments_show_what_the_present_did_on_a_cluster() {
 }
 
 #[test]
+fn kept_moments_show_what_the_present_did_on_cassandra() {
+    run(StoreKind::Cassandra, 2, 60);
+}
+
+#[test]
 #[ignore = "takes minutes"]
 fn kept_moments_show_what_the_present_did_for_many_seeds() {
     (5..100).for_each(|seed| run(StoreKind::Sqlite, seed, 400));

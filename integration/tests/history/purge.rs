@@ -1,17 +1,14 @@
 //! `vastfs purge`, judged by searching all that is stored for a marker.
 
 use std::io::Read;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
-use bytes::Bytes;
 use indicatif::ProgressBar;
 use rustix::fs::XattrFlags;
-use vastfs::error::{Error, Result};
+use vastfs::error::Error;
 use vastfs::filer::history::{self, Purge};
 use vastfs::filer::{Filer, Options, Rename, Volume};
-use vastfs::store::{Commit, Key, Outcome, Page, Range, Row, Store, Traits, Walk};
 
+use super::mortal::Mortal;
 use super::{content, keeping, picture, put, report, rows_under, snapshot};
 use crate::volume::{StoreKind, TestVolume, path};
 
@@ -106,70 +103,20 @@ fn one_version_goes_and_those_around_it_stay() {
     assert_eq!(report(&volume, "history", &["/d/f"]).as_array().unwrap().len(), 2);
 }
 
-/// A store that takes so many commits, and then none, as if its process had been killed.
-struct Dying(Arc<dyn Store>, Arc<AtomicI64>);
-
-impl Store for Dying {
-    fn commit(&self, commits: &[Commit]) -> Vec<Result<Outcome>> {
-        let commit = |commit| match self.1.fetch_sub(1, SeqCst) {
-            1.. => self.0.commit_one(commit),
-            _ => Err(Error::Io("killed".into())),
-        };
-        commits.iter().map(commit).collect()
-    }
-
-    fn get(&self, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
-        self.0.get(keys)
-    }
-
-    fn ranges(&self, ranges: &[Range]) -> Result<Vec<Vec<Row>>> {
-        self.0.ranges(ranges)
-    }
-
-    fn walk(&self, walk: &Walk) -> Result<Page<Row>> {
-        self.0.walk(walk)
-    }
-
-    fn tracked(&self, store: u8, kind: u8, cursor: Option<&[u8]>) -> Result<Page<Key>> {
-        self.0.tracked(store, kind, cursor)
-    }
-
-    fn sync(&self) -> Result<()> {
-        self.0.sync()
-    }
-
-    fn tidy(&self, erase: bool) -> Result<()> {
-        self.0.tidy(erase)
-    }
-
-    fn stored_bytes(&self) -> Result<Option<u64>> {
-        self.0.stored_bytes()
-    }
-
-    fn traits(&self) -> Traits {
-        self.0.traits()
-    }
-}
-
 #[test]
 fn a_purge_that_is_cut_short_anywhere_is_finished_by_the_next() {
     let place = path("/new");
     let purge = |filer: &Filer| Purge { path: &place, at: None, dry_run: false }.run(filer, &ProgressBar::hidden());
     for commits in 0.. {
-        let (volume, left) = (TestVolume::new(StoreKind::Sqlite), Arc::new(AtomicI64::new(i64::MAX)));
-        let options = Options { maintains: false, ..Options::serving("test") };
-        let dying =
-            Volume::open_with(volume.settings(), options, |store| Arc::new(Dying(store, left.clone()))).unwrap();
+        let volume = TestVolume::new(StoreKind::Sqlite);
+        let dying = Mortal::open(&volume);
         put(&dying, "/old/d/f", MARKER.as_bytes());
         put(&dying, "/other", b"stays");
         dying.drain_inbox().unwrap();
         let (at, mut expected) = (snapshot(&dying, "s"), picture(&dying, None));
         let root = vastfs::filer::rows::Ino::ROOT;
         dying.transact(|txn| txn.rename((root, b"old"), (root, b"new"), Rename::Replace)).unwrap();
-        left.store(commits, SeqCst);
-        let was_whole = purge(&dying).is_ok();
-        left.store(i64::MAX, SeqCst);
-        dying.abandon().unwrap();
+        let was_whole = dying.kill_after(commits, |filer| purge(filer).is_ok());
 
         let filer = volume.open();
         assert!(picture(&filer, Some(at)).contains_key(&path("/other")), "no name leads to a missing inode");

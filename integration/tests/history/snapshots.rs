@@ -7,9 +7,10 @@ use rustix::process::Signal;
 use vastfs::filer::history::{self, PastNames};
 use vastfs::filer::{New, Options, Rename, Volume};
 
+use super::mortal::Mortal;
 use super::{content, expire, keeping, old_rows, picture, put, report, snapshot};
 use crate::on_stores;
-use crate::servers::{Process, eventually};
+use crate::servers::eventually;
 use crate::volume::{StoreKind, TestVolume, path};
 
 #[test]
@@ -101,24 +102,22 @@ fn a_snapshot_holds_what_was_done_before_and_no_half_operation(store: StoreKind)
 
 #[test]
 fn a_snapshot_that_is_killed_halfway_keeps_nothing() {
-    let volume = TestVolume::new(StoreKind::Sqlite);
-    let filer = Volume::open(volume.settings(), Options::serving("test")).unwrap();
-    let begun = || history::summary(&filer).is_ok() && filer.state().volume.history.snapshots_begun > 0;
-    let mut command = Process::spawn(volume.command("snapshot create", &["never"]));
-    // While work runs under the state in which it has joined, the command cannot get past its first step.
-    eventually("the command has joined", || !filer.state().alone);
-    let held = filer.state();
-    let ended = |command: &mut Process| command.0.try_wait().unwrap().is_some();
-    eventually("the snapshot has begun", || begun() || ended(&mut command));
-    drop(command);
-    put(&filer, "/f", b"one");
-    put(&filer, "/f", b"two");
-    drop(held);
-    for made in history::snapshots(&filer).unwrap() {
-        history::delete_snapshot(&filer, &made.name, false).unwrap();
+    let mut halfway = 0;
+    for commits in 0.. {
+        let volume = TestVolume::new(StoreKind::Sqlite);
+        let was_whole =
+            Mortal::open(&volume).kill_after(commits, |filer| history::create_snapshot(filer, None).is_ok());
+        let looking = Volume::open(volume.settings(), Options::default()).unwrap();
+        halfway += looking.state().volume.history.snapshots_begun;
+        drop(looking);
+        let filer = volume.open();
+        (0..3).for_each(|i| put(&filer, "/f", &[i]));
+        assert_eq!(old_rows(&filer), history::snapshots(&filer).unwrap().len(), "the root, if there is a snapshot");
+        if was_whole {
+            break;
+        }
     }
-    eventually("nothing is kept", || !filer.state().volume.history.ever_kept);
-    assert_eq!(old_rows(&filer), 0);
+    assert!(halfway > 0);
 }
 
 #[test]
