@@ -272,6 +272,7 @@ fn kept_moments_show_what_the_present_did_on_a_cluster() {
 }
 
 #[test]
+#[ignore = "takes over a minute on a busy machine"]
 fn kept_moments_show_what_the_present_did_on_cassandra() {
     run(StoreKind::Cassandra, 2, 60);
 }

@@ -35,7 +35,7 @@ pub use versions::{PathVersion, versions};
 pub(super) fn start(filer: &Arc<Filer>) -> Result<()> {
     let stored = filer.state().volume.history;
     if filer.options.writes && stored.snapshots_begun > 0 {
-        ledger::amend(filer, |_, _| Ok(()))?;
+        filer.await_epoch(ledger::amend(filer, |_, _| Ok(()))?)?;
     }
     let adopts = filer.options.applies_settings && filer.options.writes;
     if let Some(keep) = filer.settings.history_keep.filter(|_| adopts) {
