@@ -17,6 +17,8 @@ use crate::store::{Row, Walk};
 
 const PAGE_NAMES: usize = 4096;
 
+type Named = (Vec<u8>, Entry);
+
 /// The names of a directory, a page at a time and in no promised order. It can be saved, and goes on in another process.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scan {
@@ -33,7 +35,7 @@ pub struct Scan {
     past: Option<PastNames>,
 }
 
-fn decode_name((key, value): &Row) -> Result<(Vec<u8>, Entry)> {
+fn decode_name((key, value): &Row) -> Result<Named> {
     Ok((rows::split_name(key)?.1.to_vec(), Entry::decode(rows::split_stamp(value)?.1, key.partition)?))
 }
 
@@ -74,7 +76,7 @@ impl Scan {
     }
 
     /// `None` at the end, or once the directory has been removed. A page may be empty.
-    pub fn next_page(&mut self, filer: &Filer) -> Result<Option<Vec<(Vec<u8>, Entry)>>> {
+    pub fn next_page(&mut self, filer: &Filer) -> Result<Option<Vec<Named>>> {
         let mut next = self.clone();
         let Some(page) = next.next_page_unchecked(filer)? else { return Ok(None) };
         let dir = filer.read_fresh(|txn| txn.find_node(Ino(self.dir)))?;
@@ -92,7 +94,7 @@ impl Scan {
     }
 
     /// For the conversion itself, which knows where it moves the names.
-    pub fn next_page_unchecked(&mut self, filer: &Filer) -> Result<Option<Vec<(Vec<u8>, Entry)>>> {
+    pub fn next_page_unchecked(&mut self, filer: &Filer) -> Result<Option<Vec<Named>>> {
         let dir = Ino(self.dir);
         if let Some(start) = &self.listed {
             let mut names = filer.read_fresh(|txn| txn.listed_names(dir, start, PAGE_NAMES))?;
