@@ -29,6 +29,7 @@ pub struct New {
 
 impl New {
     /// Owned by this process's user.
+    #[expect(clippy::self_named_constructors, reason = "`New` is an adjective")]
     pub fn new(body: Body, mode: u16) -> Self {
         let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         Self { body, mode, umask: 0, uid, gid, number: None }

@@ -46,7 +46,7 @@ const OPERATIONS: &[Operation] = &[
     (50, "read", Run::read),
     (30, "flush", Run::flush),
     (15, "pack", Run::pack),
-    (4, "compact", Run::compact),
+    (3, "compact", Run::compact),
     (4, "convert", Run::convert),
     (2, "quota", Run::quota),
     (8, "reap", Run::reap),
@@ -57,7 +57,8 @@ const OPERATIONS: &[Operation] = &[
     (2, "delete snapshot", Run::delete_snapshot),
     (4, "expire", Run::expire),
     (8, "restore", Run::restore),
-    (4, "purge", Run::purge),
+    (2, "purge", Run::purge),
+    (3, "fsck", Run::fsck),
     (4, "restart", Run::restart),
     (6, "crash", Run::crash),
 ];
@@ -165,7 +166,9 @@ fn run(volume: TestVolume, super_large: &[&str], has_company: bool, seed: u64, s
         operation(&mut run);
     }
     run.check();
+    run.fsck();
     run.delete_everything();
+    run.fsck();
 }
 
 const NESTED: &[&str] = &["/big", "/big/a/big", "/home/users"];
@@ -176,7 +179,7 @@ fn nested(store: StoreKind, has_company: bool, seed: u64, steps: usize) {
 
 #[test]
 fn on_sqlite() {
-    nested(StoreKind::Sqlite, false, 1, 1500);
+    nested(StoreKind::Sqlite, false, 1, 1200);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use vastfs::admin::check::{self, Status};
 use vastfs::filer::Volume;
 use vastfs::filer::compact::{self, Tuning};
 use vastfs::filer::rows::{self, Kind, kind};
@@ -87,6 +88,13 @@ impl Run {
         self.settle();
         self.view().check_tree();
         self.handles.iter().for_each(|(id, _)| self.view().check_item(*id));
+    }
+
+    /// What a crash has left unfinished is no damage either.
+    pub fn fsck(&mut self) {
+        let mut findings = check::findings(self.keeper(), true).unwrap();
+        findings.retain(|finding| finding.status != Status::Note);
+        assert_eq!(findings, []);
     }
 
     pub fn restart(&mut self) {
