@@ -1,12 +1,13 @@
 //! `vastfs compact`.
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::process::{Command, ExitCode};
 
 use indicatif::HumanBytes;
 
 use super::arguments::VolumeArg;
 use super::output::{self, Format};
-use crate::error::{Error, Result};
+use crate::error::{At, Error, Result};
 use crate::filer::Options;
 use crate::filer::compact::{self, Keying, Report, Space, Tuning};
 
@@ -22,6 +23,12 @@ pub struct Args {
     /// Order content by SHA-1 alone, to measure what MinHash adds
     #[arg(long, hide = true, requires = "full")]
     sha1_only: bool,
+    /// Compact nothing, and keep every other process from compacting while COMMAND runs, as for a backup
+    #[arg(long, requires = "command", conflicts_with_all = ["full", "json"])]
+    pause: bool,
+    /// With --pause: the program to run, and its arguments
+    #[arg(last = true, requires = "pause")]
+    command: Vec<OsString>,
     #[command(flatten)]
     format: Format,
 }
@@ -36,6 +43,17 @@ struct Outcome {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let volume = args.volume.open(Options { role: "compact".into(), ..Options::default() })?;
+    if let (true, Some((program, arguments))) = (args.pause, args.command.split_first()) {
+        compact::pause(&volume, &output::progress("bytes copied"), || {
+            let status = Command::new(program).args(arguments).status().at(program)?;
+            if status.success() {
+                Ok(())
+            } else {
+                Err(Error::Refused(format!("{} failed: {status}", program.display())))
+            }
+        })?;
+        return volume.close().map(|()| ExitCode::SUCCESS);
+    }
     let tuning = Tuning { keying: Keying { minhash: !args.sha1_only, ..Keying::default() }, ..Tuning::default() };
     let before = compact::space(&volume)?;
     let report = compact::compact(&volume, args.full, tuning, &output::progress("bytes copied"))?;

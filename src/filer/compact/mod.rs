@@ -100,6 +100,18 @@ pub fn compact(filer: &Filer, full: bool, tuning: Tuning, progress: &ProgressBar
     })
 }
 
+/// Runs `work` while no pack is rewritten or deleted, and fails if that could not be kept up.
+pub fn pause(filer: &Filer, progress: &ProgressBar, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let lease = filer.confirmed_state()?.lease;
+    let hold = |_: &Compactor<'_>| {
+        progress.finish_and_clear();
+        work()?;
+        filer.keep_lease()?;
+        if filer.state().lease == lease { Ok(()) } else { Err(Error::Interrupted) }
+    };
+    Compactor::command(filer, Tuning::default(), progress, hold).map(drop)
+}
+
 impl<'a> Compactor<'a> {
     fn new(filer: &'a Filer, tuning: Tuning, progress: &'a ProgressBar, in_background: bool) -> Self {
         let pace = Pace::new(filer, in_background);
