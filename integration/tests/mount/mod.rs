@@ -20,7 +20,8 @@ fn repository(below: &str) -> PathBuf {
 
 /// In a process namespace, so that no mount outlives it, even one in the background.
 fn pytest(volume: &TestVolume, topic: &str) -> Command {
-    let mut command = Command::new("unshare");
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig", "KILL", "unshare"]);
     command.args("--pid --fork --kill-child --mount-proc python3 -B -m pytest -q -p no:cacheprovider".split(' '));
     command.arg("--tb=short").arg(repository(&format!("integration/tests/mount/test_{topic}.py")));
     command.env("VASTFS", VASTFS).env("VOLUME", volume.file("volume.toml"));
