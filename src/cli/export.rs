@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let stream = if args.file == Path::new("-") {
         let label = String::from("standard output");
         Some((File::from(std::io::stdout().as_fd().try_clone_to_owned().at(&label)?), label))
-    } else if args.file.metadata().is_ok_and(|found| !found.is_file()) || args.file.starts_with("/dev/fd") {
+    } else if args.file.metadata().is_ok_and(|found| !found.is_file()) || is_descriptor(&args.file) {
         Some((OpenOptions::new().append(true).open(&args.file).at(&args.file)?, args.file.display().to_string()))
     } else {
         None
@@ -64,6 +64,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => write_whole(&args.file, |output| write(output, args.file.display().to_string())),
     }?;
     volume.close().map(|()| ExitCode::SUCCESS)
+}
+
+/// Such a path may lead to a regular file, but one that the caller has open and expects to be written in place.
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/fd", "/proc"].iter().any(|place| path.starts_with(place))
 }
 
 /// Writes a draft beside `path`, and renames it once it is durable. It holds many users' files, so it is private.

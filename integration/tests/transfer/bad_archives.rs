@@ -123,10 +123,13 @@ fn random_damage_never_panics_and_never_adds_entries() {
 }
 
 #[test]
-fn a_file_does_not_replace_a_directory_with_entries() {
+fn neither_a_directory_with_entries_nor_the_target_itself_is_replaced() {
     let volume = TestVolume::new(StoreKind::Sqlite);
     let archive = Archive::new().file("d/f", "kept").file("d", "x").file("later", "x").bytes();
     let message = import(&volume, &["/"], &archive).unwrap_err();
     assert!(message.contains("/d: the directory is not empty; imported 1 entry"), "{message}");
+    assert!(
+        import(&volume, &["/d/f"], &Archive::new().directory(".").bytes()).unwrap_err().contains("not a directory")
+    );
     assert_eq!(content(&volume.open(), "/d/f"), b"kept");
 }

@@ -141,3 +141,17 @@ fn a_file_whose_number_is_taken_gets_another() {
     assert_eq!(vastfs::admin::transfer::import(&filer, &path("/d"), &mut reader, |_| ()).unwrap().entries, 3);
     assert_eq!(content(&filer, "/d/f"), [7; 300_000]);
 }
+
+#[test]
+fn users_over_many_windows_and_batches_all_arrive() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    // The padding fills the memory of a window after a few thousand users.
+    let padding = "p".repeat(4000);
+    let users = (0..5000).fold(Archive::new(), |archive, i| {
+        let archive = archive.records(&[("SCHILY.xattr.user.pad", &padding)]).directory(&format!("u{i}"));
+        archive.file(&format!("u{i}/f"), format!("{i}\n"))
+    });
+    assert!(import(&volume, &["/big"], &users.bytes()).unwrap().starts_with("imported 10000 entries"));
+    let script = r#""$vastfs" export volume.toml /big | tar -xO | sort -n | cmp - <(seq 0 4999)"#;
+    shell(volume.folder.path(), script, &[]);
+}

@@ -34,7 +34,7 @@ pub fn export(
             }
         });
         for run in runs {
-            emitter.emit_run(run?)?;
+            emitter.emit_run(run.map_err(|error| error.about(path))?)?;
             progress(emitter.counts.entries);
         }
         Ok(())

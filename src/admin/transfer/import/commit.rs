@@ -3,14 +3,14 @@
 //! The members of one user make one transaction, in the user's partition, and those of many users go to the store
 //! together. All other members share directories, so their transactions run one after another.
 
-use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::place::{Placer, Planned, Terms};
-use crate::admin::transfer::member::{Content, Counts, Member};
+use crate::admin::transfer::member::{Content, Counts};
 use crate::error::{Error, Result};
-use crate::filer::rows::{Ino, Placement, Timestamp};
+use crate::filer::rows::{Ino, Quota, Timestamp};
 use crate::filer::{Claim, Filer, Txn};
 use crate::settings::VolumePath;
 
@@ -18,13 +18,13 @@ use crate::settings::VolumePath;
 const GROUP_MEMBERS: usize = 128;
 const GROUP_WEIGHT: usize = 128 << 10;
 /// The members in one call to the store, which holds SQLite's write lock throughout.
-const BATCH_MEMBERS: usize = 4096;
+const BATCH_MEMBERS: usize = 2048;
 
 #[derive(Default)]
 struct Group<'m> {
     members: Vec<&'m Planned>,
     weight: usize,
-    tried: Cell<bool>,
+    tried: AtomicBool,
 }
 
 /// Groups that wait to be committed. Each line's groups go in order; two lines do not depend on each other.
@@ -69,6 +69,44 @@ fn user_of(planned: &Planned) -> Option<&[u8]> {
     }
 }
 
+/// Commits groups a batch at a time. Two threads take the batches by turns, so that one prepares while the other waits
+/// for the store. Once the store has failed, the rest are not tried.
+fn in_batches<'m>(
+    mut groups: &[Group<'m>],
+    commit: impl Fn(&[Group<'m>]) -> Vec<Result<u64>> + Sync,
+) -> Vec<Result<u64>> {
+    let mut batches = Vec::new();
+    while !groups.is_empty() {
+        let mut members = 0;
+        let batch = groups.iter().take_while(|group| {
+            members += group.members.len();
+            members <= BATCH_MEMBERS
+        });
+        batches.extend(groups.split_off(..batch.count()).map(|batch| (batch, OnceLock::new())));
+    }
+    let (next, fault) = (AtomicUsize::new(0), OnceLock::<Error>::new());
+    let run = || {
+        while let Some((batch, done)) = batches.get(next.fetch_add(1, Relaxed)) {
+            let results =
+                done.get_or_init(|| fault.get().map_or_else(|| commit(batch), |e| vec![Err(e.clone()); batch.len()]));
+            if let Some(error) = results.iter().filter_map(|result| result.as_ref().err()).find(|e| is_outage(e)) {
+                fault.get_or_init(|| error.clone());
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        if batches.len() > 1 {
+            scope.spawn(run);
+        }
+        run();
+    });
+    batches.into_iter().filter_map(|(_, done)| done.into_inner()).flatten().collect()
+}
+
+fn is_outage(error: &Error) -> bool {
+    matches!(error, Error::Io(_) | Error::Full(_))
+}
+
 pub struct Committer<'a> {
     pub counts: Counts,
     pub(super) filer: &'a Arc<Filer>,
@@ -109,9 +147,12 @@ impl<'a> Committer<'a> {
                 if quota.is_set() && !self.terms.ignores_quotas {
                     self.announce_quotas()?;
                 }
+                if quota.is_set() && user.is_none() {
+                    self.settle_for_quota(&member.name, quota).map_err(|error| error.about(&member.name))?;
+                }
                 if super_large {
                     self.commit_lines(std::mem::take(&mut lines))?;
-                    self.make_super_large(member).map_err(|error| error.about(&member.name))?;
+                    self.make_super_large(&member.name)?;
                 }
             }
         }
@@ -129,17 +170,20 @@ impl<'a> Committer<'a> {
         Ok(())
     }
 
-    fn make_super_large(&self, member: &Member) -> Result<()> {
-        let (path, settings) = (&member.name, &self.filer.settings);
-        let node = self.filer.read_fresh(|txn| txn.resolve(path))?;
-        let dir = node.directory()?;
-        if dir.placement == Placement::Listed && dir.children > 0 {
-            let line = format!("vastfs convert {} {path} --to super-large", settings.volume.display());
-            return Err(Error::Refused(format!("it is super-large in the archive, but has entries here; run: {line}")));
+    /// Outside a user's folder, the usage of a directory that is already there is exact only once it has been added up.
+    fn settle_for_quota(&self, path: &VolumePath, quota: Quota) -> Result<()> {
+        match self.filer.read(|txn| txn.resolve(path)) {
+            Ok(node) if node.directory().is_ok_and(|dir| dir.subdirectories > 0 && !dir.quota.is_set()) => {
+                self.filer.change_quota(node.ino, |own| *own = quota)
+            }
+            Err(error) if error.is_fault() => Err(error),
+            _ => Ok(()),
         }
-        if dir.placement == Placement::Listed || !self.filer.state().volume.super_large.contains(path) {
-            self.filer.make_super_large(path)?;
-        }
+    }
+
+    fn make_super_large(&self, path: &VolumePath) -> Result<()> {
+        let settings = &self.filer.settings;
+        self.filer.make_super_large(path)?;
         let store = settings.stores.iter().rfind(|store| path.starts_with(&store.location));
         if store.and_then(|store| store.super_large.as_ref()).is_some_and(|listed| !listed.contains(path)) {
             log::warn!("{path} is super-large; add it to superLargeDirectories in {}", settings.volume.display());
@@ -153,16 +197,7 @@ impl<'a> Committer<'a> {
         for mut round in lines.rounds {
             // In the order of the store's keys, so that one batch touches few of its pages.
             round.sort_unstable_by_key(|group| group.members[0].number);
-            let mut rest = &round[..];
-            while !rest.is_empty() {
-                let mut members = 0;
-                let batch = rest.iter().take_while(|group| {
-                    members += group.members.len();
-                    members <= BATCH_MEMBERS
-                });
-                let batch = rest.split_off(..batch.count()).unwrap_or_default();
-                self.commit_groups(batch, &trail)?;
-            }
+            self.commit_groups(&round, &trail)?;
         }
         Ok(())
     }
@@ -182,16 +217,16 @@ impl<'a> Committer<'a> {
     }
 
     fn commit_groups<'m>(&mut self, groups: &[Group<'m>], trail: &[(&'m [u8], Ino)]) -> Result<()> {
-        let (terms, hopeful, mut attempts) = (self.terms, self.hopeful, 0);
+        let (filer, terms, hopeful, attempts) = (self.filer, self.terms, self.hopeful, AtomicUsize::new(0));
         let work = |txn: &mut Txn<'_>, group: &Group<'m>| {
-            attempts += 1;
-            let mut placer = Placer::new(txn, terms, !group.tried.replace(true) && hopeful, trail);
+            attempts.fetch_add(1, Relaxed);
+            let mut placer = Placer::new(txn, terms, !group.tried.swap(true, Relaxed) && hopeful, trail);
             group.members.iter().try_for_each(|planned| placer.place(planned)).map(|()| placer.replaced)
         };
-        let results = match &mut self.claim {
-            Some(claim) => claim.commit_each(self.filer, groups, work),
-            None => self.filer.transact_each(groups, || Ok(()), work),
-        };
+        let guard = self.claim.as_ref().map(|claim| claim.guard(filer));
+        let guard = || guard.as_ref().map_or(Ok(()), |guard| guard());
+        let results = in_batches(groups, |batch| filer.transact_each(batch, guard, work));
+        self.claim.iter_mut().for_each(|claim| claim.note_results(&results));
         let (mut failed, replaced_before) = (Vec::new(), self.counts.replaced);
         for (group, result) in groups.iter().zip(results) {
             match result {
@@ -203,7 +238,8 @@ impl<'a> Committer<'a> {
                 Err(error) => failed.push((group, error)),
             }
         }
-        self.hopeful = attempts < 2 * groups.len() && self.counts.replaced - replaced_before < groups.len() as u64;
+        self.hopeful =
+            attempts.into_inner() < 2 * groups.len() && self.counts.replaced - replaced_before < groups.len() as u64;
         failed.into_iter().try_for_each(|(group, error)| self.recover(group, error, trail))
     }
 
@@ -211,7 +247,7 @@ impl<'a> Committer<'a> {
     fn recover<'m>(&mut self, group: &Group<'m>, error: Error, trail: &[(&'m [u8], Ino)]) -> Result<()> {
         let first = group.members[0];
         match error {
-            Error::Io(_) | Error::Full(_) => Err(error.about(&first.member.name)),
+            _ if is_outage(&error) => Err(error.about(&first.member.name)),
             _ if group.weight > 0 => group.members.iter().try_for_each(|&planned| {
                 self.commit_groups(&[Group { members: vec![planned], weight: 0, tried: true.into() }], trail)
             }),

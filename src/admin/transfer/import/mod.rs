@@ -51,6 +51,7 @@ struct Importer<'scope, 'env> {
 /// Puts the members of `source` below `top`. What it imported is durable when it returns, also after an error, which
 /// says how much that is. `progress` hears how many entries were read.
 pub fn import(filer: &Arc<Filer>, top: &VolumePath, source: &mut dyn Source, progress: impl Fn(u64)) -> Result<Counts> {
+    check_top(filer, top)?;
     let (counts, outcome) = std::thread::scope(|scope| {
         let mut importer = Importer {
             filer,
@@ -71,6 +72,14 @@ pub fn import(filer: &Arc<Filer>, top: &VolumePath, source: &mut dyn Source, pro
     match outcome.and_then(|()| made()).and(filer.store.sync()) {
         Ok(()) => Ok(counts),
         Err(error) => Err(Error::Refused(format!("{error}; imported {counts} so far"))),
+    }
+}
+
+/// The top of an archive is a directory, which must not take the place of a file that was named by mistake.
+fn check_top(filer: &Filer, top: &VolumePath) -> Result<()> {
+    match filer.read(|txn| txn.resolve(top)?.directory().map(drop)) {
+        Err(Error::NotFound) => Ok(()),
+        found => found.map_err(|error| error.about(top)),
     }
 }
 

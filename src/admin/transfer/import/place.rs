@@ -144,7 +144,8 @@ impl<'t, 'a, 'm> Placer<'t, 'a, 'm> {
         }
         let set = |node: &mut Node| {
             let inode = &mut node.inode;
-            inode.mode = acl_mode.map_or(member.mode, |bits| member.mode & !0o777 | bits);
+            let bits = if inode.kind() == Kind::Symlink { Some(0o777) } else { acl_mode };
+            inode.mode = bits.map_or(member.mode, |bits| member.mode & !0o777 | bits);
             (inode.uid, inode.gid, inode.atime, inode.mtime) = (member.uid, member.gid, member.atime, member.mtime);
             if let (Body::Directory(dir), Content::Directory { quota, .. }) = (&mut inode.body, &member.content)
                 && quota.is_set()

@@ -1,7 +1,7 @@
 //! A dry run: reads all of a source, and finds what an import would replace.
 
-use super::destination;
 use super::place::check_passable;
+use super::{check_top, destination};
 use crate::admin::transfer::member::{self, Counts, Member, Source};
 use crate::error::{Error, Result};
 use crate::filer::rows::{CHUNK_BYTES, Ino};
@@ -16,6 +16,7 @@ pub fn rehearse(
     source: &mut dyn Source,
     mut visit: impl FnMut(&VolumePath, bool) -> Result<()>,
 ) -> Result<Counts> {
+    filer.map(|filer| check_top(filer, top)).transpose()?;
     let (mut counts, mut buffer) = (Counts::default(), vec![0; CHUNK_BYTES as usize]);
     // The latest directory that would be new, so that nothing below it needs looking up.
     let mut new = None;
