@@ -192,6 +192,7 @@ impl Filer {
             group.keys.push(key);
             group.weight += len;
         }
+        let mut long = self.take_long_histories(&mut groups)?;
         // Rows that nothing uses go first, since that takes no room.
         for batch in batches(&mut groups) {
             self.find_used(batch)?;
@@ -201,15 +202,18 @@ impl Filer {
         for batch in unused.chunks(BATCH_ROWS) {
             missed.extend(self.release(batch, None)?.1);
         }
-        if !groups.is_empty() {
+        if !groups.is_empty() || !long.is_empty() {
             let mut claim = self.claim_pack()?;
-            batches(&mut groups).try_for_each(|batch| self.copy(batch, &mut claim))?;
+            batches(&mut groups).chain(batches(&mut long)).try_for_each(|batch| self.copy(batch, &mut claim))?;
             claim.finish()?;
             let mut live_bytes = 0;
             for batch in batches(&mut groups) {
                 let (repointed, left) = self.release(batch, Some(&mut claim))?;
                 live_bytes += repointed;
                 missed.extend(left);
+            }
+            for groups in long.chunk_by(|a, b| a.owner == b.owner) {
+                live_bytes += self.release_in_pages(groups, &mut claim)?;
             }
             let dead_bytes = claim.row.content_bytes.saturating_sub(live_bytes);
             claim.seal(self, dead_bytes);
@@ -218,6 +222,40 @@ impl Filer {
             self.chores.inbox.add(missed.into_iter().map(|key| (key, 0)).collect());
         }
         Ok(())
+    }
+
+    /// Takes out the groups whose owners have many versions. All their rows count as used, which saves a pass over those.
+    fn take_long_histories(&self, groups: &mut Vec<Group>) -> Result<Vec<Group>> {
+        let owners = Vec::from_iter(groups.chunk_by(|a, b| a.owner == b.owner).map(|groups| groups[0].owner));
+        let mut long = HashSet::<&Owner>::new();
+        for batch in owners.chunks(BATCH_ROWS) {
+            long.extend(batch.iter().zip(self.have_long_history(batch)?).filter_map(|(owner, is)| is.then_some(owner)));
+        }
+        let mut taken = Vec::from_iter(groups.extract_if(.., |group| long.contains(&group.owner)));
+        for group in &mut taken {
+            group.used = group.keys.iter().map(|key| Ok(rows::split_span(key)?.1)).collect::<Result<_>>()?;
+        }
+        Ok(taken)
+    }
+
+    /// Like [`release`](Self::release), for all the groups of one owner, each row of which was packed or is gone.
+    fn release_in_pages(&self, groups: &[Group], claim: &mut Claim) -> Result<u64> {
+        let packed = HashMap::<_, _>::from_iter(groups.iter().flat_map(|group| &group.packed));
+        claim.repoint_in_pages(self, groups[0].owner, |extent| {
+            if let Source::Inbox(blob) = extent.source
+                && let Some((frame, _)) = packed.get(&blob)
+            {
+                extent.source = Source::Pack(*frame);
+            }
+        })?;
+        for group in groups {
+            self.transact(|txn| {
+                txn.urgent = true;
+                group.keys.iter().for_each(|key| txn.set(key.clone(), None));
+                Ok(())
+            })?;
+        }
+        Ok(packed.values().map(|(_, len)| *len as u64).sum())
     }
 
     fn find_used(&self, batch: &mut [Group]) -> Result<()> {
