@@ -133,7 +133,7 @@ fn prepare(mut db: Connection) -> rusqlite::Result<Connection> {
         })?;
     }
     // The WAL file is made by the first read.
-    db.table_exists(None, "rows")?;
+    db.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;
     db.pragma_update(None, "journal_size_limit", wal::KEPT_BYTES)?;
     db.wal_hook(Some(wal::record_length))?;
     Ok(db)
