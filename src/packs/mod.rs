@@ -27,8 +27,8 @@ pub use root::{DataRoot, DataUrl, Space, Upload};
 pub use writer::{Effort, Entry, PackWriter};
 
 const FRAME_CACHE_BYTES: u64 = 32 << 20;
-const CACHED_DICTIONARIES: usize = 256;
-pub const MAX_DICTIONARY_BYTES: usize = 112 << 10;
+const CACHED_DICTIONARIES: usize = 192;
+pub const MAX_DICTIONARY_BYTES: usize = 160 << 10;
 /// Frames that are read together take one read of up to this size, which may pass over gaps of up to the second size.
 const BULK_READ_BYTES: u64 = 4 << 20;
 const BULK_GAP_BYTES: u64 = 128 << 10;

@@ -57,3 +57,45 @@ fn an_unfinished_pack_leaves_nothing() {
     packs(folder.path(), 1).create(PackId(7)).unwrap().add(b"content", Owner { ino: 1, span: 0 }).unwrap();
     assert_eq!(folder.path().join("packs").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn blobs_that_share_a_frame_are_listed_with_their_owners_and_anchors() {
+    let folder = tempfile::tempdir().unwrap();
+    let packs = packs(folder.path(), 1);
+    let owners = vec![Owner { ino: u64::MAX >> 1, span: 0 }, Owner { ino: 5, span: 1 << 27 }];
+    let entry = |len, anchor| Entry { len, owners: owners.clone(), anchor };
+    let mut writer = packs.create(PackId(7)).unwrap();
+    let frame =
+        writer.add_together(b"onethree", [entry(3, None), entry(5, Some(u128::MAX))], Effort::Thorough).unwrap();
+    writer.end_block();
+    let last = writer.add(b"last", owners[0]).unwrap();
+    writer.finish().unwrap();
+    let blocks = packs.blocks(PackId(7)).unwrap();
+    let blob = |at, len, anchor| Blob { frame, at, len, owners: owners.clone(), anchor };
+    assert_eq!(
+        (blocks.len(), packs.blobs(blocks[0]).unwrap()),
+        (2, vec![blob(0, 3, None), blob(3, 5, Some(u128::MAX))])
+    );
+    let mut contents = Vec::new();
+    packs.read_each(&[frame, last], |_, content| contents.push(content.unwrap()));
+    assert_eq!(contents, ["onethree", "last"]);
+}
+
+#[test]
+fn a_garbled_block_never_lists_more_than_it_could_hold() {
+    let owners = vec![Owner { ino: 9, span: 2 }; 2];
+    let blob = |at| Blob {
+        frame: Frame { pack: PackId(7), offset: 30, stored_len: 99 },
+        at,
+        len: 7,
+        owners: owners.clone(),
+        anchor: None,
+    };
+    let (sound, mut rng) = (index::encode_block(&[blob(0), blob(7)]), fastrand::Rng::with_seed(1));
+    for _ in 0..20_000 {
+        let mut block = sound.clone();
+        (0..rng.u8(1..5)).for_each(|_| block[rng.usize(..16)] = rng.u8(..));
+        block.truncate(rng.usize(..2 * sound.len()));
+        assert!(index::decode_block(&block, PackId(7)).map_or(0, |blobs| blobs.len()) <= block.len() / 8);
+    }
+}

@@ -10,10 +10,7 @@ const BLOCK_BLOBS: usize = 4096;
 const BLOCK_CONTENT_BYTES: u64 = 4 << 20;
 const QUICK_LEVEL: i32 = 1;
 const THOROUGH_LEVEL: i32 = 12;
-/// Content is sampled in pieces of this size.
-const SAMPLE_BYTES: usize = 8 << 10;
-const MAX_SAMPLES_BYTES: usize = 8 << 20;
-/// Less content than this would not pay for a dictionary.
+/// Fewer bytes of samples than this would not pay for a dictionary.
 const MIN_TRAINING_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,8 +22,8 @@ pub enum Effort {
 }
 
 /// A blob to be added.
-pub struct Entry<'a> {
-    pub content: &'a [u8],
+pub struct Entry {
+    pub len: u32,
     pub owners: Vec<Owner>,
     pub anchor: Option<u128>,
 }
@@ -76,18 +73,16 @@ impl PackWriter {
         self.content_bytes
     }
 
-    /// Gives a pack that is still empty a dictionary, if the contents are enough for one. They must all go into this
+    /// Gives a pack that is still empty a dictionary, if the samples are enough for one. They must all go into this
     /// pack, so that it holds no trace of anything that its index does not list.
-    pub fn train(&mut self, contents: &[&[u8]]) -> Result<()> {
+    pub fn train(&mut self, samples: &[Vec<u8>]) -> Result<()> {
         assert_eq!(self.size, index::HEADER_BYTES, "the dictionary comes first");
-        let total: usize = contents.iter().map(|content| content.len()).sum();
+        let total: usize = samples.iter().map(Vec::len).sum();
         if total < MIN_TRAINING_BYTES || self.compression == Compression::None {
             return Ok(());
         }
-        let pieces = contents.iter().flat_map(|content| content.chunks(SAMPLE_BYTES));
-        let samples = Vec::from_iter(pieces.step_by(total.div_ceil(MAX_SAMPLES_BYTES)));
         // The trainer gives up on content in which it finds nothing in common.
-        let Ok(content) = zstd::dict::from_samples(&samples, MAX_DICTIONARY_BYTES.min(total / 128)) else {
+        let Ok(content) = zstd::dict::from_samples(samples, MAX_DICTIONARY_BYTES.min(total / 40)) else {
             return Ok(());
         };
         let stored_len = self.append_frame(&content, Effort::Thorough)?.stored_len;
@@ -101,20 +96,26 @@ impl PackWriter {
         if self.blobs.len() >= BLOCK_BLOBS || self.block_content_bytes >= BLOCK_CONTENT_BYTES {
             self.end_block();
         }
-        self.add_together(vec![Entry { content, owners: vec![owner], anchor: None }], Effort::Quick)
+        self.add_together(
+            content,
+            [Entry { len: content.len() as u32, owners: vec![owner], anchor: None }],
+            Effort::Quick,
+        )
     }
 
-    /// Adds one or more blobs that share a frame, and lie in it in this order.
-    pub fn add_together(&mut self, entries: Vec<Entry<'_>>, effort: Effort) -> Result<Frame> {
-        let frame = match &entries[..] {
-            [alone] => self.append_frame(alone.content, effort),
-            _ => self.append_frame(&Vec::from_iter(entries.iter().map(|entry| entry.content)).concat(), effort),
-        }?;
-        let mut at = 0;
-        for Entry { content, owners, anchor } in entries {
-            self.blobs.push(Blob { frame, at, len: content.len() as u32, owners, anchor });
-            at += content.len() as u32;
+    /// Adds a frame whose content is one or more blobs, in this order.
+    pub fn add_together(
+        &mut self,
+        content: &[u8],
+        entries: impl IntoIterator<Item = Entry>,
+        effort: Effort,
+    ) -> Result<Frame> {
+        let (frame, mut at) = (self.append_frame(content, effort)?, 0);
+        for Entry { len, owners, anchor } in entries {
+            self.blobs.push(Blob { frame, at, len, owners, anchor });
+            at += len;
         }
+        assert_eq!(at as usize, content.len());
         self.content_bytes += u64::from(at);
         self.block_content_bytes += u64::from(at);
         Ok(frame)

@@ -7,6 +7,7 @@
 mod background;
 mod catalog;
 mod erase;
+mod held;
 mod liveness;
 mod pace;
 mod plan;
@@ -24,8 +25,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::Filer;
+use super::reaper::REAP_AFTER;
 use super::rows::{PackState, Stamp};
+use super::{Filer, history};
 use crate::error::{Error, Result};
 pub(super) use background::start;
 pub use catalog::{Space, each_pack, space};
@@ -81,12 +83,13 @@ struct Compactor<'a> {
 /// background, and waits for that of another command.
 pub fn compact(filer: &Filer, full: bool, tuning: Tuning, progress: &ProgressBar) -> Result<Report> {
     Compactor::command(filer, tuning, progress, |compactor| {
+        let expired = history::expire(filer, &ProgressBar::hidden());
         // What is left in the inbox may need the room that collecting makes.
         let gathered = compactor.gather();
         if !full || compactor.survey(NO_HORIZON)?.cramped {
             compactor.collect()?;
         }
-        gathered.or_else(|_| compactor.gather())?;
+        expired.and(gathered.or_else(|_| compactor.gather()))?;
         if full { compactor.reorder_all() } else { compactor.drain(|survey| survey.order_job(Mood::Asked)).map(drop) }?;
         compactor.delete_retired(full)?;
         compactor.tidy(full)?;
@@ -187,8 +190,12 @@ impl<'a> Compactor<'a> {
     /// Brings all content into packs, and lets go of files that have neither a name nor a handle.
     fn gather(&self) -> Result<()> {
         let filer = self.filer;
-        let age = if filer.state().alone { Duration::ZERO } else { super::reaper::REAP_AFTER };
-        let reaped = filer.reap_orphans(age).map(drop);
+        let age = if filer.state().alone { Duration::ZERO } else { REAP_AFTER };
+        // Another process may still open a file that has only just lost its name.
+        let reaped = filer.reap_orphans(age).and_then(|left| match left {
+            true => self.wait(age).and_then(|()| filer.reap_orphans(age).map(drop)),
+            false => Ok(()),
+        });
         [reaped, filer.drain_inbox(), filer.adopt_claims(), filer.adopt_inbox(), filer.record_freed()]
             .into_iter()
             .collect()

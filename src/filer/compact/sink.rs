@@ -2,20 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::held::Held;
 use super::liveness::preload;
 use super::source::{Item, Origin};
 use super::window::{Group, Window};
 use super::{BATCH_OWNERS, Compactor};
 use crate::error::{Error, Result};
 use crate::filer::rows::{Order, Source};
-use crate::filer::{Claim, Txn};
-use crate::packs::{Compression, Effort, Entry, Frame, PackWriter};
+use crate::filer::{Claim, Filer, Txn};
+use crate::packs::{Compression, Entry, Frame, PackWriter};
 
 pub const WINDOW_WEIGHT: usize = 8 << 20;
 /// Many runs that are only sorted are merged at once, so each must take little memory.
 pub const QUICK_WINDOW_WEIGHT: usize = 1 << 20;
-/// A pack's dictionary is trained on its first windows, up to this weight.
-const TRAINING_WEIGHT: usize = 32 << 20;
 /// A pack ends at the first window that takes it past one of these.
 pub const PACK_BYTES: u64 = 256 << 20;
 const PACK_CONTENT_BYTES: u64 = 1 << 30;
@@ -44,9 +43,7 @@ pub struct Sink<'c, 'a> {
     /// What each new pack's row gets, with its own first key.
     order: Option<Order>,
     window: Window,
-    /// The frames of closed windows that wait for the dictionary, with their weight and first key.
-    held: Vec<Vec<Group>>,
-    held_weight: usize,
+    held: Held,
     first_key: Option<u128>,
     claim: Option<Claim>,
     moves: Vec<Move>,
@@ -55,7 +52,7 @@ pub struct Sink<'c, 'a> {
 impl<'c, 'a> Sink<'c, 'a> {
     pub fn new(compactor: &'c Compactor<'a>, style: Style, order: Option<Order>) -> Self {
         let (window, held, moves) = Default::default();
-        Self { compactor, style, order, window, held, held_weight: 0, first_key: None, claim: None, moves }
+        Self { compactor, style, order, window, held, first_key: None, claim: None, moves }
     }
 
     /// True if it sealed a pack, after which the owners of all earlier items have been repointed.
@@ -66,9 +63,6 @@ impl<'c, 'a> Sink<'c, 'a> {
         let mut sealed = false;
         if self.window.weight >= most {
             self.close_window()?;
-            if self.claim.is_some() || self.style != Style::Arranged || self.held_weight >= TRAINING_WEIGHT {
-                self.write_held()?;
-            }
             let is_full =
                 |writer: &PackWriter| writer.size() >= PACK_BYTES || writer.content_bytes() >= PACK_CONTENT_BYTES;
             sealed = self.moves.len() >= PACK_MOVES || self.claim.iter().flat_map(|claim| &claim.writer).any(is_full);
@@ -84,7 +78,9 @@ impl<'c, 'a> Sink<'c, 'a> {
     /// Returns once the owners of all items have been repointed.
     pub fn finish(mut self) -> Result<()> {
         self.close_window()?;
-        self.write_held()?;
+        if !self.held.is_empty() {
+            self.begin_pack()?;
+        }
         self.seal()
     }
 
@@ -94,44 +90,40 @@ impl<'c, 'a> Sink<'c, 'a> {
             return Ok(());
         }
         self.first_key = self.first_key.or(window.first_key);
-        self.held_weight += window.weight;
         let Compactor { filer, pace, tuning, .. } = self.compactor;
+        if self.style != Style::Arranged || filer.settings.compression == Compression::None {
+            return self.write_window(window.apart());
+        }
         let by_likeness = tuning.keying.minhash;
-        self.held.push(match (self.style, filer.settings.compression) {
-            (Style::Arranged, Compression::Zstd) => pace.gently(|| Ok(window.arranged(by_likeness)))?,
-            _ => window.apart(),
-        });
-        Ok(())
+        let groups = pace.gently(|| Ok(window.arranged(by_likeness)))?;
+        if self.claim.is_some() {
+            return self.write_window(groups);
+        }
+        pace.gently(|| self.held.add(groups))?;
+        if self.held.is_full() { self.begin_pack() } else { Ok(()) }
     }
 
-    fn write_held(&mut self) -> Result<()> {
-        let (held, pace, is_new) = (std::mem::take(&mut self.held), &self.compactor.pace, self.claim.is_none());
-        self.held_weight = 0;
-        let claim = match &mut self.claim {
-            Some(claim) => claim,
-            None if held.is_empty() => return Ok(()),
-            None => self.claim.insert(self.compactor.filer.claim_pack()?),
-        };
-        let writer = claim.writer.as_mut().ok_or(Error::Invalid("the pack is finished"))?;
-        if is_new && self.style == Style::Arranged {
-            let compressible = held.iter().flatten().filter(|group| group.effort == Effort::Thorough);
-            let contents = Vec::from_iter(compressible.flat_map(|group| &group.items).map(|item| &item.content[..]));
-            pace.gently(|| writer.train(&contents))?;
+    /// Writes the dictionary, and the windows that were held for it.
+    fn begin_pack(&mut self) -> Result<()> {
+        let mut held = std::mem::take(&mut self.held);
+        let (writer, samples) = (writer(&mut self.claim, self.compactor.filer)?, std::mem::take(&mut held.samples));
+        self.compactor.pace.gently(move || writer.train(&samples))?;
+        held.release().try_for_each(|groups| self.write_window(groups?))
+    }
+
+    fn write_window(&mut self, groups: Vec<Group>) -> Result<()> {
+        let (writer, mut groups) = (writer(&mut self.claim, self.compactor.filer)?, groups.into_iter().peekable());
+        // In short stretches, so that resting and stopping need not wait for a whole window.
+        while groups.peek().is_some() {
+            let until = writer.content_bytes() + QUICK_WINDOW_WEIGHT as u64;
+            self.compactor.pace.gently(|| {
+                while let Some(group) = groups.next_if(|_| writer.content_bytes() < until) {
+                    write(writer, &group, &mut self.moves)?;
+                }
+                Ok(())
+            })?;
         }
-        for groups in held {
-            // In short stretches, so that resting and stopping need not wait for a whole window.
-            let mut groups = groups.into_iter().peekable();
-            while groups.peek().is_some() {
-                let until = writer.content_bytes() + QUICK_WINDOW_WEIGHT as u64;
-                pace.gently(|| {
-                    while let Some(group) = groups.next_if(|_| writer.content_bytes() < until) {
-                        write(writer, &group, &mut self.moves)?;
-                    }
-                    Ok(())
-                })?;
-            }
-            writer.end_block();
-        }
+        writer.end_block();
         Ok(())
     }
 
@@ -166,16 +158,24 @@ impl<'c, 'a> Sink<'c, 'a> {
     }
 }
 
+/// Claims a pack if there is none.
+fn writer<'w>(claim: &'w mut Option<Claim>, filer: &Filer) -> Result<&'w mut PackWriter> {
+    let claim = match claim {
+        Some(claim) => claim,
+        None => claim.insert(filer.claim_pack()?),
+    };
+    claim.writer.as_mut().ok_or(Error::Invalid("the pack is finished"))
+}
+
 fn write(writer: &mut PackWriter, group: &Group, moves: &mut Vec<Move>) -> Result<()> {
-    let entries = group.items.iter().map(|item| {
-        let owners = Vec::from_iter(BTreeSet::from_iter(item.origins.iter().map(|origin| origin.owner)));
-        Entry { content: &item.content, owners, anchor: item.anchor }
+    let entries = group.parts.iter().map(|part| {
+        let owners = Vec::from_iter(BTreeSet::from_iter(part.origins.iter().map(|origin| origin.owner)));
+        Entry { len: part.len, owners, anchor: part.anchor }
     });
-    let (frame, mut at) = (writer.add_together(entries.collect(), group.effort)?, 0);
-    for item in &group.items {
-        let len = item.content.len() as u32;
-        moves.extend(item.origins.iter().map(|&from| Move { from, len, frame, at }));
-        at += len;
+    let (frame, mut at) = (writer.add_together(&group.content, entries, group.effort)?, 0);
+    for part in &group.parts {
+        moves.extend(part.origins.iter().map(|&from| Move { from, len: part.len, frame, at }));
+        at += part.len;
     }
     Ok(())
 }

@@ -12,8 +12,8 @@ use crate::packs::{Blob, Frame, Owner, PackId, Packs};
 /// A chunk of a large file that is at least this long stays with its neighbours.
 const MIN_ANCHORED_BYTES: u32 = 64 << 10;
 /// What an item, and each of its origins, counts for in memory beside its content.
-const ITEM_WEIGHT: usize = 192;
-const ORIGIN_WEIGHT: usize = 64;
+pub const ITEM_WEIGHT: usize = 192;
+pub const ORIGIN_WEIGHT: usize = 64;
 
 /// Where an owner has an item's content now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::sketch::BINS;
-use super::source::Item;
+use super::source::{ITEM_WEIGHT, Item, ORIGIN_WEIGHT, Origin};
 use crate::packs::Effort;
 
 /// Past this many owners, content is stored again.
@@ -29,10 +29,33 @@ pub struct Window {
     pub last_key: u128,
 }
 
-/// The items of one frame.
+/// The items of one frame, with their contents joined.
 pub struct Group {
-    pub items: Vec<Item>,
+    pub content: Vec<u8>,
+    pub parts: Vec<Part>,
     pub effort: Effort,
+}
+
+pub struct Part {
+    pub len: u32,
+    pub anchor: Option<u128>,
+    pub origins: Vec<Origin>,
+}
+
+impl Group {
+    fn of(items: Vec<Item>, effort: Effort) -> Self {
+        let mut content = Vec::with_capacity(items.iter().map(|item| item.content.len()).sum());
+        let join = |item: Item| {
+            content.extend_from_slice(&item.content);
+            Part { len: item.content.len() as u32, anchor: item.anchor, origins: item.origins }
+        };
+        Self { parts: items.into_iter().map(join).collect(), content, effort }
+    }
+
+    pub fn weight(&self) -> usize {
+        self.content.len()
+            + self.parts.iter().map(|part| ITEM_WEIGHT + part.origins.len() * ORIGIN_WEIGHT).sum::<usize>()
+    }
 }
 
 impl Window {
@@ -55,7 +78,7 @@ impl Window {
 
     /// A frame for each item, in the order of their arrival.
     pub fn apart(self) -> Vec<Group> {
-        self.items.into_iter().map(|item| Group { items: vec![item], effort: Effort::Quick }).collect()
+        self.items.into_iter().map(|item| Group::of(vec![item], Effort::Quick)).collect()
     }
 
     /// Similar items share frames. One that compresses neither alone nor against its neighbour has a frame to itself.
@@ -70,22 +93,25 @@ impl Window {
         for (item, alone) in items.into_iter().zip(alone) {
             let len = item.content.len();
             if alone {
-                groups.push(Group { items: vec![item], effort: Effort::Quick });
+                groups.push(Group::of(vec![item], Effort::Quick));
                 continue;
             }
             if let Some(last) = shared.last() {
                 let is_near_copy = len >= MIN_NEAR_COPY_BYTES && agree(last, &item, BINS / 2);
-                let fits =
-                    if is_near_copy { shared_bytes + len <= MAX_FRAME_BYTES } else { shared_bytes < FRAME_BYTES };
+                let fits = if is_near_copy {
+                    shared_bytes + len <= MAX_FRAME_BYTES
+                } else {
+                    shared_bytes < FRAME_BYTES && len < MAX_FRAME_BYTES
+                };
                 if !fits {
-                    groups.push(Group { items: std::mem::take(&mut shared), effort: Effort::Thorough });
+                    groups.push(Group::of(std::mem::take(&mut shared), Effort::Thorough));
                     shared_bytes = 0;
                 }
             }
             shared_bytes += len;
             shared.push(item);
         }
-        groups.extend((!shared.is_empty()).then_some(Group { items: shared, effort: Effort::Thorough }));
+        groups.extend((!shared.is_empty()).then(|| Group::of(shared, Effort::Thorough)));
         groups
     }
 }
