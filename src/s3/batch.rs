@@ -17,10 +17,8 @@ use crate::filer::{Node, Txn};
 const MAX_PUTS: usize = 64;
 const MAX_BYTES: usize = 2 << 20;
 
-enum Turn {
-    Lead,
-    Done(Result<Node>),
-}
+/// What wakes a thread: the outcome of its put, or `None` if it must lead.
+type Turn = Option<Result<Node>>;
 
 type Waiting = (Put, SyncSender<Turn>);
 
@@ -47,8 +45,8 @@ impl Batches {
         }
         loop {
             match turns.recv().map_err(|_| Error::Interrupted)? {
-                Turn::Lead => lead(gateway, queue),
-                Turn::Done(outcome) => return outcome,
+                None => lead(gateway, queue),
+                Some(outcome) => return outcome,
             }
         }
     }
@@ -62,24 +60,35 @@ fn lead(gateway: &Gateway, queue: &Mutex<Queue>) {
         batch.push(waiting);
     }
     drop(locked);
-    batch.sort_by_key(|(put, _)| put.changes);
+    batch.sort_by_key(|(put, _)| put.changes());
     let outcomes = commit_all(gateway, &batch);
+    // The next batch is committed during this one's sync, unless waiting would let it grow to be worth a sync of its own.
+    let overlaps = queue.lock().waiting.len() * 2 >= batch.len();
+    if overlaps {
+        hand_over(queue);
+    }
     let synced = if outcomes.iter().any(Result::is_ok) { gateway.filer.store.sync() } else { Ok(()) };
-    let mut locked = queue.lock();
-    let next = locked.waiting.front().map(|(_, sender)| sender.clone());
-    locked.is_led = next.is_some();
-    drop(locked);
-    next.inspect(|next| _ = next.send(Turn::Lead));
+    if !overlaps {
+        hand_over(queue);
+    }
     for ((put, sender), outcome) in batch.into_iter().zip(outcomes) {
         let outcome = outcome.and_then(|node| synced.clone().map(|()| node));
-        let _ = sender.send(Turn::Done(outcome.map_err(|error| put.address.blame(error))));
+        let _ = sender.send(Some(outcome.map_err(|error| put.target.address.blame(error))));
     }
+}
+
+fn hand_over(queue: &Mutex<Queue>) {
+    let mut queue = queue.lock();
+    let next = queue.waiting.front().map(|(_, sender)| sender.clone());
+    queue.is_led = next.is_some();
+    drop(queue);
+    next.inspect(|next| _ = next.send(None));
 }
 
 /// Puts that change one directory's row would conflict, so they make one transaction. If that is refused, each is tried
 /// alone, so that none fails for another's sake.
 fn commit_all(gateway: &Gateway, batch: &[Waiting]) -> Vec<Result<Node>> {
-    let groups = Vec::from_iter(batch.chunk_by(|(a, _), (b, _)| a.changes.is_some() && a.changes == b.changes));
+    let groups = Vec::from_iter(batch.chunk_by(|(a, _), (b, _)| a.changes().is_some() && a.changes() == b.changes()));
     let apply = |txn: &mut Txn<'_>, group: &&[Waiting]| -> Result<Vec<Node>> {
         group.iter().map(|(put, _)| put.apply(gateway, txn)).collect()
     };

@@ -24,7 +24,7 @@ impl Gateway {
     fn remove(&self, txn: &mut Txn<'_>, address: &Address, expected: Expected) -> Result<()> {
         let (trail, names) = (self.trail(txn, address)?, Vec::from_iter(address.names()));
         // An absent key is then absent when the commit is made, and not only in the cache.
-        txn.slot(trail.deepest().ino, names[trail.directories.len() - 1])?;
+        txn.slot(trail.deepest().ino, names[trail.depth])?;
         trail.next.iter().try_for_each(|node| txn.node(node.ino).map(drop))?;
         expected.check(trail.object(address))?;
         let Some(object) = trail.object(address) else { return Ok(()) };

@@ -25,8 +25,10 @@ pub struct Address {
 
 /// How far a key's path exists.
 pub struct Trail {
-    /// The bucket, and the directories that lead from it towards the last name.
+    /// The directories that lead towards the last name, from the one where it started: as a rule, the bucket.
     pub directories: Vec<Node>,
+    /// How many of the key's names lead to the last of them.
+    pub depth: usize,
     /// What has the next name. It is the key's own only if `is_whole`; otherwise it is no directory, and in the way.
     pub next: Option<Node>,
     pub is_whole: bool,
@@ -88,6 +90,20 @@ impl Address {
 }
 
 impl Trail {
+    /// From `start`, which is `depth` names into the key.
+    pub fn follow(txn: &mut Txn<'_>, address: &Address, start: Node, depth: usize) -> Result<Self> {
+        let mut trail = Self { directories: vec![start], depth, next: None, is_whole: false };
+        let mut names = address.names().skip(depth).peekable();
+        while let Some(name) = names.next() {
+            trail.is_whole = names.peek().is_none();
+            trail.next = txn.lookup(trail.deepest().ino, name)?;
+            let Some(directory) = trail.next.take_if(|node| node.is_directory() && !trail.is_whole) else { break };
+            trail.directories.push(directory);
+            trail.depth += 1;
+        }
+        Ok(trail)
+    }
+
     pub fn deepest(&self) -> &Node {
         &self.directories[self.directories.len() - 1]
     }
@@ -122,17 +138,8 @@ impl Gateway {
 
     /// `NotFound` if there is no such bucket.
     pub(super) fn trail(&self, txn: &mut Txn<'_>, address: &Address) -> Result<Trail> {
-        let mut trail = Trail { directories: vec![self.bucket(txn, &address.bucket)?], next: None, is_whole: false };
-        let mut names = address.names().peekable();
-        while let Some(name) = names.next() {
-            trail.is_whole = names.peek().is_none();
-            trail.next = txn.lookup(trail.deepest().ino, name)?;
-            match trail.next.take_if(|node| node.is_directory() && !trail.is_whole) {
-                Some(directory) => trail.directories.push(directory),
-                None => break,
-            }
-        }
-        Ok(trail)
+        let bucket = self.bucket(txn, &address.bucket)?;
+        Trail::follow(txn, address, bucket, 0)
     }
 
     /// Finds an object, and does `more` with it in the same read.

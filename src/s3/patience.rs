@@ -87,3 +87,30 @@ pub fn finish_or_go_on<T: Serialize + Default + Send + 'static>(
     *exchange.late_body.lock() = Some(StreamingBlob::wrap(body).into());
     Ok(T::default())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt;
+    use s3s::dto::CopyObjectResult;
+
+    use super::*;
+
+    fn late_body(result: S3Result<CopyObjectResult>) -> String {
+        let exchange = Arc::default();
+        let work = async {
+            pause().await;
+            pause().await;
+            result
+        };
+        finish_or_go_on(&exchange, work).unwrap();
+        let body = exchange.late_body.lock().take().unwrap();
+        let pieces: Vec<Bytes> = futures::executor::block_on(body.try_collect()).unwrap();
+        String::from_utf8(pieces.concat().strip_prefix(DECLARATION).unwrap().to_vec()).unwrap()
+    }
+
+    #[test]
+    fn long_work_sends_spaces_and_then_its_result_or_error() {
+        assert!(late_body(Ok(CopyObjectResult::default())).starts_with(" <CopyObjectResult"));
+        assert!(late_body(Err(s3s::s3_error!(InvalidPart))).starts_with(" <Error><Code>InvalidPart<"));
+    }
+}

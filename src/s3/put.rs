@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use futures::StreamExt;
 use s3s::dto::{PutObjectInput, PutObjectOutput, StreamingBlob};
@@ -18,7 +19,7 @@ use super::headers::Kept;
 use super::keys::{Address, Trail, directory_in, file_in};
 use crate::error::{Error, Result};
 use crate::filer::rows::{Ino, Placement};
-use crate::filer::{Changes, Handle, INBOX_FILE_BYTES, Node, Position, Txn};
+use crate::filer::{Changes, Handle, INBOX_FILE_BYTES, MAX_CACHE_AGE, Node, Position, Txn};
 
 /// Of one request, as in S3.
 const MAX_BODY_BYTES: u64 = 5 << 30;
@@ -84,46 +85,12 @@ impl Draft {
     }
 }
 
-/// An object that is ready to commit.
-pub struct Put {
-    pub address: Address,
-    pub expected: Expected,
-    pub draft: Draft,
-    pub kept: Kept,
-    pub tag: Tag,
-    /// The directory whose row the commit changes, if any; see `batch`.
-    pub changes: Option<Ino>,
-}
-
-impl Put {
-    pub fn carried_bytes(&self) -> usize {
-        if let Draft::Memory(content, _) = &self.draft { content.len() } else { 0 }
-    }
-
-    pub fn apply(&self, gateway: &Gateway, txn: &mut Txn<'_>) -> Result<Node> {
-        let trail = gateway.trail(txn, &self.address)?;
-        trail.check_room(&self.address)?;
-        self.expected.check(trail.object(&self.address))?;
-        trail.next.iter().try_for_each(|node| txn.node(node.ino).map(drop))?;
-        let mut node = trail.deepest().clone();
-        let mut names = self.address.names().skip(trail.directories.len() - 1).peekable();
-        while let Some(name) = names.next() {
-            node = if names.peek().is_some() || self.address.is_folder() {
-                txn.create_missing(node.ino, name, &directory_in(&node))?
-            } else {
-                self.draft.name(txn, &node, name)?
-            };
-        }
-        self.kept.write(txn, &node)?;
-        self.tag.write(txn, node.ino)
-    }
-}
-
 /// A key that has been found fit to take an object.
 pub struct Target {
     pub address: Address,
     pub expected: Expected,
     trail: Trail,
+    found_at: Instant,
 }
 
 impl Target {
@@ -132,16 +99,65 @@ impl Target {
             return Err(s3_error!(InvalidArgument, "a key that ends in a slash is a directory, and holds no bytes"));
         }
         gateway.check_size(len, u64::MAX)?;
-        Ok(Draft::new(gateway, self.trail.deepest(), len)?)
+        // A delete may have taken the deeper directories by now.
+        let mut drafts = self.trail.directories.iter().rev().map(|directory| Draft::new(gateway, directory, len));
+        drafts.find(|draft| !matches!(draft, Err(Error::Stale))).unwrap_or(Err(Error::NotFound)).map_err(in_bucket)
     }
 
     /// Returns once the object is durable.
     pub fn commit(self, gateway: &Gateway, draft: Draft, kept: Kept, tag: Tag) -> S3Result<Node> {
         draft.finish().map_err(|error| self.address.blame(error))?;
-        let deepest = self.trail.deepest();
-        let changes = (deepest.directory()?.placement == Placement::Listed).then_some(deepest.ino);
-        let put = Put { address: self.address, expected: self.expected, draft, kept, tag, changes };
-        gateway.batches.commit(gateway, deepest.ino.store(), put).map_err(in_bucket)
+        let store = self.trail.deepest().ino.store();
+        gateway.batches.commit(gateway, store, Put { target: self, draft, kept, tag }).map_err(in_bucket)
+    }
+
+    /// Puts commit one batch at a time, so this goes on from the directory that was found a moment ago, if it can.
+    fn retrace(&self, gateway: &Gateway, txn: &mut Txn<'_>) -> Result<Trail> {
+        let known = self.trail.deepest();
+        match txn.find_node(known.ino)?.filter(|found| found.inode.generation == known.inode.generation) {
+            Some(start) if self.found_at.elapsed() < MAX_CACHE_AGE => {
+                Trail::follow(txn, &self.address, start, self.trail.depth)
+            }
+            _ => gateway.trail(txn, &self.address),
+        }
+    }
+}
+
+/// An object that is ready to commit.
+pub struct Put {
+    pub target: Target,
+    draft: Draft,
+    kept: Kept,
+    tag: Tag,
+}
+
+impl Put {
+    pub fn carried_bytes(&self) -> usize {
+        if let Draft::Memory(content, _) = &self.draft { content.len() } else { 0 }
+    }
+
+    /// The directory whose row the commit changes. A super-large one has no such row.
+    pub fn changes(&self) -> Option<Ino> {
+        let deepest = self.target.trail.deepest();
+        deepest.directory().is_ok_and(|dir| dir.placement == Placement::Listed).then_some(deepest.ino)
+    }
+
+    pub fn apply(&self, gateway: &Gateway, txn: &mut Txn<'_>) -> Result<Node> {
+        let (address, trail) = (&self.target.address, self.target.retrace(gateway, txn)?);
+        trail.check_room(address)?;
+        self.target.expected.check(trail.object(address))?;
+        trail.next.iter().try_for_each(|node| txn.node(node.ino).map(drop))?;
+        let mut node = trail.deepest().clone();
+        let mut names = address.names().skip(trail.depth).peekable();
+        while let Some(name) = names.next() {
+            node = if names.peek().is_some() || address.is_folder() {
+                txn.create_missing(node.ino, name, &directory_in(&node))?
+            } else {
+                self.draft.name(txn, &node, name)?
+            };
+        }
+        self.kept.write(txn, &node)?;
+        self.tag.write(txn, node.ino)
     }
 }
 
@@ -215,7 +231,7 @@ impl Gateway {
     pub(super) fn target(&self, address: Address, headers: &http::HeaderMap) -> S3Result<Target> {
         let trail = self.filer.read(|txn| self.trail(txn, &address)).map_err(in_bucket)?;
         trail.check_room(&address)?;
-        Ok(Target { expected: self.expectation(&address, headers)?, address, trail })
+        Ok(Target { expected: self.expectation(&address, headers)?, address, trail, found_at: Instant::now() })
     }
 
     pub(super) async fn put(
