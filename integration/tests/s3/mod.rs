@@ -1,5 +1,6 @@
 //! The gateway, with real clients. The tests that need boto3 or rclone are in integration/s3, and run from here.
 
+mod costs;
 mod process;
 
 use std::fs;
