@@ -85,6 +85,10 @@ impl Mount {
                 self.invalidate(ino, false);
             }
         }
+        // The kernel may have dropped, or not yet applied, the reply that gave it this version's size.
+        if self.filer.state().other_writers && self.held.with(ino, |held| held.pages) != Some(Version::of(&node)) {
+            self.invalidate(ino, false);
+        }
         Ok(self.register(handle, &node, flags))
     }
 
