@@ -87,6 +87,15 @@ fn an_embedded_volume_is_backed_up_in_use_and_restored() {
 }
 
 #[test]
+fn nothing_is_compacted_during_a_pause() {
+    let test = TestVolume::new(StoreKind::Sqlite);
+    test.open().close().unwrap();
+    let other = ["--pause", "--", "timeout", "2", VASTFS, "compact", "volume.toml"];
+    assert!(test.refusal("compact", &other).contains("124"), "the second compactor waits until it is ended");
+    test.run("compact", &[]);
+}
+
+#[test]
 fn a_redis_volume_is_backed_up_in_use_and_restored() {
     let mut test = TestVolume::new(StoreKind::Redis);
     test.edit_settings(|text| text.replace("\"data\"", "\"srv/vastfs\""));

@@ -11,11 +11,10 @@ use vastfs::filer::{Filer, history};
 use vastfs::packs::Frame;
 
 use super::{content, damage, finds_and_mends, node, noise, overwrite, overwrite_versioned, populate, put, repair};
-use crate::volume::{StoreKind, TestVolume};
+use crate::volume::{StoreKind, TestVolume, path};
 
 fn first_frame(filer: &Filer, at: &str) -> Frame {
-    let file = node(filer, at);
-    match filer.read_fresh(|txn| txn.extents(&file, 0)).unwrap()[0].source {
+    match filer.read_fresh(|txn| txn.resolve(&path(at)).and_then(|file| txn.extents(&file, 0))).unwrap()[0].source {
         Source::Pack(frame) => frame,
         Source::Inbox(_) => panic!("{at} is not packed"),
     }

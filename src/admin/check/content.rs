@@ -59,7 +59,7 @@ impl Check<'_> {
                         Source::Inbox(blob) => return self.in_inbox(&used, blob),
                         Source::Pack(frame) => frame,
                     };
-                    at_hand.take_if(|pack| pack.id != frame.pack).map_or(Ok(()), |pack| self.close_pack(&pack))?;
+                    at_hand.take_if(|pack| pack.id != frame.pack).map_or(Ok(()), |pack| self.close_pack(pack))?;
                     let pack = match &mut at_hand {
                         Some(pack) => pack,
                         none => none.insert(self.open_pack(frame.pack)?),
@@ -72,7 +72,7 @@ impl Check<'_> {
                     Ok(())
                 },
             )?;
-            at_hand.map_or(Ok(()), |pack| self.close_pack(&pack))?;
+            at_hand.map_or(Ok(()), |pack| self.close_pack(pack))?;
             if copied > 0 {
                 self.filer.adopt_inbox()?;
             }
@@ -92,7 +92,7 @@ impl Check<'_> {
 
     /// Returns the number of bytes that it copied to the inbox.
     fn in_pack(&self, used: &Use, frame: Frame, pack: &mut Pack) -> Result<u64> {
-        let is_listed = pack.lists(used, frame);
+        let is_listed = self.lists(pack, used, frame)?;
         if let Some(why) = self.flaw(pack, frame, &used.extent, self.options.data || !is_listed)? {
             pack.is_needed |= self.lost(used, &why)?;
             return Ok(0);

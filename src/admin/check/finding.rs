@@ -80,7 +80,7 @@ impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (label, lead) = match self.status {
             Status::Damaged => ("damaged", "--repair would"),
-            Status::Mended => ("mended", "the repair was to"),
+            Status::Mended => ("mended", "repair:"),
             Status::Note => ("note", ""),
         };
         write!(f, "{label}: ")?;

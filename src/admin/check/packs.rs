@@ -13,25 +13,14 @@ pub struct Pack {
     /// An extent points into it.
     pub is_needed: bool,
     size: Option<u64>,
-    /// Its blobs in the order in which they lie, or why they cannot be read.
-    index: Result<Vec<Blob>, String>,
+    /// The blocks of its index that are yet to be read, and the blobs of the one at hand.
+    blocks: std::vec::IntoIter<Frame>,
+    blobs: Vec<Blob>,
+    /// What the blocks so far list, and why one of them could not be read.
+    content_bytes: u64,
+    damage: Option<String>,
     /// The frame that was read last: the length of its content, or why it has none.
     last_read: Option<(Frame, Result<usize, String>)>,
-}
-
-impl Pack {
-    /// Whether the compactor would know that the extent needs its bytes.
-    pub fn lists(&self, used: &Use, frame: Frame) -> bool {
-        let (blobs, Extent { at, len, .. }) = (self.index.as_deref().unwrap_or_default(), used.extent);
-        let before = &blobs[..blobs.partition_point(|blob| (blob.frame.offset, blob.at) <= (frame.offset, at))];
-        // A blob with many owners may have several entries.
-        let same = before
-            .iter()
-            .rev()
-            .take_while(|blob| before.last().is_some_and(|last| (last.frame, last.at) == (blob.frame, blob.at)));
-        let covers = |blob: &&Blob| blob.frame == frame && u64::from(at - blob.at) + u64::from(len) <= blob.len.into();
-        same.filter(covers).any(|blob| blob.owners.contains(&used.owner()))
-    }
 }
 
 impl Check<'_> {
@@ -54,9 +43,39 @@ impl Check<'_> {
     pub(super) fn open_pack(&self, id: PackId) -> Result<Pack> {
         let is_registered = self.registration(id)? != (false, None);
         let size = self.filer.packs.root.size(id)?;
-        let mut index = self.attempt(self.filer.packs.index(id))?;
-        index.iter_mut().for_each(|blobs| blobs.sort_by_key(|blob| (blob.frame.offset, blob.at)));
-        Ok(Pack { id, is_registered, is_needed: false, size, index, last_read: None })
+        let (blocks, damage) = match self.attempt(self.filer.packs.blocks(id))? {
+            Ok(blocks) => (blocks.into_iter(), None),
+            Err(why) => (Default::default(), Some(why)),
+        };
+        let (blobs, last_read) = (Vec::new(), None);
+        Ok(Pack { id, is_registered, is_needed: false, size, blocks, blobs, content_bytes: 0, damage, last_read })
+    }
+
+    /// Reads the index on to the block that holds the frame at `offset`.
+    fn advance(&self, pack: &mut Pack, offset: u32) -> Result<()> {
+        while pack.blobs.last().is_none_or(|last| last.frame.offset < offset)
+            && let Some(block) = pack.blocks.next()
+        {
+            pack.blobs = self.attempt(self.filer.packs.blobs(block))?.unwrap_or_else(|why| {
+                pack.damage = Some(why);
+                Vec::new()
+            });
+            pack.content_bytes +=
+                pack.blobs.iter().map(|blob| u64::from(blob.len) * blob.owners.len() as u64).sum::<u64>();
+        }
+        Ok(())
+    }
+
+    /// Whether the compactor would know that the extent needs its bytes. Frames must be asked for in their order.
+    pub(super) fn lists(&self, pack: &mut Pack, used: &Use, frame: Frame) -> Result<bool> {
+        self.advance(pack, frame.offset)?;
+        let Extent { at, len, .. } = used.extent;
+        let after = pack.blobs.partition_point(|blob| (blob.frame.offset, blob.at) <= (frame.offset, at));
+        Ok(pack.blobs[..after].last().is_some_and(|blob| {
+            blob.frame == frame
+                && u64::from(at - blob.at) + u64::from(len) <= blob.len.into()
+                && blob.owners.contains(&used.owner())
+        }))
     }
 
     /// Why the bytes of an extent cannot be had, as far as that shows with or without reading them.
@@ -82,25 +101,26 @@ impl Check<'_> {
     /// Judges the packs that have a row or a file, but that no extent led to.
     pub(super) fn unused_packs(&self) -> Result<()> {
         self.scratch.each("SELECT id FROM packs WHERE id NOT IN (SELECT id FROM judged)", (), |(id,): (i64,)| {
-            self.close_pack(&self.open_pack(PackId(id.cast_unsigned()))?)
+            self.close_pack(self.open_pack(PackId(id.cast_unsigned()))?)
         })
     }
 
-    pub(super) fn close_pack(&self, pack: &Pack) -> Result<()> {
+    pub(super) fn close_pack(&self, mut pack: Pack) -> Result<()> {
         let id = pack.id;
         if self.scratch.run("INSERT OR IGNORE INTO judged VALUES (?)", (id.0.cast_signed(),))? == 0 {
             return Ok(());
         }
+        self.advance(&mut pack, u32::MAX)?;
         self.summary.borrow_mut().packs += u64::from(pack.size.is_some());
         // A file comes before its row, and goes only once the row is retired. So the row is read on either side of it.
         let ((is_claimed, row), size) = (self.registration(id)?, self.filer.packs.root.size(id)?);
         let is_in_use = |row: &Option<PackRow>| row.as_ref().is_some_and(|row| !row.is_retired());
-        let (problem, text) = match (&row, size, &pack.index) {
+        let (problem, text) = match (&row, size, &pack.damage) {
             _ if is_claimed => return Ok(()),
-            (None, Some(size), _) => return self.unregistered(pack, size),
+            (None, Some(size), _) => return self.unregistered(&pack, size),
             _ if !is_in_use(&row) => return Ok(()),
             (_, None, _) => (Problem::MissingPack, Error::PackGone(id.to_string()).to_string()),
-            (_, _, Err(why)) if pack.size.is_some() => (Problem::DamagedPack, why.clone()),
+            (_, _, Some(why)) if pack.size.is_some() => (Problem::DamagedPack, why.clone()),
             (Some(PackRow { state: PackState::Damaged, .. }), ..) => {
                 let text = format!("compaction has met damage in pack {id}; --data names any files that it touches");
                 return self.tell(Finding::new(Problem::DamagedPack, text).note());
@@ -125,9 +145,10 @@ impl Check<'_> {
             let text = format!("packs/{} ({size} bytes) is unknown to the store, and is kept", id.file_name());
             return self.tell(Finding::new(Problem::UnknownPack, text).note());
         }
-        let content = pack.index.iter().flatten().map(|blob| u64::from(blob.len) * blob.owners.len() as u64).sum();
         let finding = Finding::new(Problem::UnregisteredPack, format!("pack {id} is in use, but has no row"));
-        self.conclude(finding.mended_by("give it one"), || self.register(id, Some(PackRow::new(size, content))))
+        self.conclude(finding.mended_by("give it one"), || {
+            self.register(id, Some(PackRow::new(size, pack.content_bytes)))
+        })
     }
 
     fn register(&self, id: PackId, row: Option<PackRow>) -> Result<bool> {

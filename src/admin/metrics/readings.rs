@@ -92,8 +92,7 @@ impl Readings {
         let (mut registry, state) = (Registry::with_prefix("vastfs"), self.filer.state());
         registry.register("request_seconds", "The time taken to answer requests", self.latencies.clone());
         registry.register("request_faults", "Requests that failed for a fault of the volume", self.faults.clone());
-        // The library writes a label's value as it is.
-        let role = self.filer.options.role.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+        let role = self.filer.options.role.clone();
         let labels = [("role", role), ("volume", state.volume.id.to_string()), ("pid", std::process::id().to_string())];
         registry.register("process", "Which process this is", Info::new(labels));
         let (rows, bytes) = self.filer.inbox_size();
