@@ -82,8 +82,8 @@ fn an_embedded_volume_is_backed_up_in_use_and_restored() {
     let store = fs::File::options().write(true).open(folder.join("srv/vol/meta.db")).unwrap();
     store.write_all_at(&[0; 512], offset).unwrap();
     assert_eq!(shell(folder, "vastfs fsck /srv/vol").output().unwrap().status.code(), Some(1));
-    assert!(run(&block(OPERATIONS, ".recover")).contains("mended"));
-    assert_eq!(mount_embedded(folder).shell("find . -type f -size -2 -exec grep -lx 300 {} + | wc -l"), "1\n");
+    run(&steps);
+    verify().unmount();
 }
 
 #[test]
