@@ -30,7 +30,7 @@ fn put(volume: &Volume, at: &str, bytes: &[u8]) -> Ino {
     let dir = volume.make_directories(&parent, &New::directory(0o755)).unwrap().pop().unwrap();
     let file = volume.transact(|txn| txn.create(dir.ino, name, &New::file(0o644))).unwrap();
     let handle = volume.hold(file.ino, file.inode.generation);
-    for (offset, piece) in (0..).step_by(INBOX_FILE_BYTES as usize).zip(bytes.chunks(INBOX_FILE_BYTES as usize)) {
+    for (offset, piece) in (0..).step_by(INBOX_FILE_BYTES).zip(bytes.chunks(INBOX_FILE_BYTES)) {
         handle.write(Position::At(offset), piece, false).unwrap();
     }
     handle.flush().unwrap();

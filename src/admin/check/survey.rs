@@ -26,6 +26,7 @@ pub enum Topic {
 }
 
 /// A row of the present or of history, decoded.
+#[expect(clippy::large_enum_variant, reason = "one exists at a time, and a box would cost an allocation for each row")]
 pub enum Decoded {
     Name(Ino, Entry),
     Inode(Node),
