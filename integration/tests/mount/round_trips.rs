@@ -11,7 +11,8 @@ use vastfs::fuse::{self, MountOptions};
 
 use crate::volume::{StoreKind, TestVolume, succeed};
 
-/// Lines of Python, run in order, each with the most requests that it may take. `release` is not waited for, nor counted.
+/// Lines of Python, run in order, each with the most requests that it may take. Two are not counted: `release`, which
+/// nobody waits for, and `statfs`, which other programs on the machine send to every mount.
 const STEPS: [(&str, usize); 11] = [
     ("stat('big')", 2),
     ("mkdir('big/alice')", 2),
@@ -49,7 +50,8 @@ fn common_operations_take_few_requests() {
     session.join().unwrap().unwrap();
     let requests = requests.lock();
     let counted = spans.map(|span| {
-        let within = requests.iter().filter(|(began, name)| span.contains(began) && *name != "release");
+        let within =
+            requests.iter().filter(|(began, name)| span.contains(began) && !["release", "statfs"].contains(name));
         Vec::from_iter(within.map(|(_, name)| *name))
     });
     let steps = Vec::from_iter(STEPS.iter().zip(&counted));
