@@ -3,6 +3,7 @@
 mod path;
 mod table;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ pub use table::{Secret, Table};
 pub const FILE_NAME: &str = "vastfs.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const STORE_KINDS: [&str; 3] = ["sqlite", "redis", "cassandra"];
+const SECRET_KEYS: [&str; 3] = ["url", "password", "sentinelPassword"];
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -56,10 +58,13 @@ impl Settings {
             )));
         }
         let in_file = |why: &dyn std::fmt::Display| Error::Refused(format!("{}: {why}", file.display()));
-        if file.metadata().at(&file)?.len() > MAX_FILE_BYTES {
+        let mut bytes = Vec::new();
+        std::fs::File::open(&file).and_then(|open| open.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).at(&file)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(in_file(&"it is over 1 MiB, so it is no settings file"));
         }
-        let text = std::fs::read_to_string(&file).map_err(|error| in_file(&error))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| in_file(&"it is not UTF-8 text; name a TOML file saved as UTF-8, or a volume's directory"))?;
         let absolute = std::path::absolute(&file).at(&file)?;
         Self::parse(&text, volume, absolute.parent().unwrap_or(&absolute)).map_err(|error| in_file(&error))
     }
@@ -115,10 +120,11 @@ fn read_stores(tables: Vec<(&str, toml::Table)>, base: &Path) -> Result<Vec<Stor
     let mut stores = Vec::new();
     for (kind, table) in tables {
         // `url = { env = "…" }` is a table too, but a secret and not a store.
-        let is_store = |value: &toml::Value| {
-            value.as_table().is_some_and(|table| !table.contains_key("env") && !table.contains_key("file"))
+        let is_secret = |name: &str, table: &toml::Table| {
+            SECRET_KEYS.contains(&name) || (table.len() == 1 && table.keys().all(|key| key == "env" || key == "file"))
         };
-        let (named, own): (toml::Table, toml::Table) = table.into_iter().partition(|(_, value)| is_store(value));
+        let (named, own): (toml::Table, toml::Table) =
+            table.into_iter().partition(|(name, value)| value.as_table().is_some_and(|table| !is_secret(name, table)));
         if !own.is_empty() || named.is_empty() {
             stores.push(read_store(kind, Table::new(format!("[{kind}]"), own), base)?);
         }

@@ -37,7 +37,13 @@ impl Table {
     pub fn optional<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<T>> {
         self.asked.push(key);
         let value = self.values.remove(key).map(toml::Value::try_into).transpose();
-        value.map_err(|error: toml::de::Error| self.bad(key, error.message()))
+        // The parser quotes a value of the wrong type, which may be a secret in the wrong place.
+        value.map_err(|error: toml::de::Error| match error.message().rsplit_once(", expected ") {
+            Some((found, expected)) if found.starts_with("invalid type") => {
+                self.bad(key, format!("invalid type, expected {expected}"))
+            }
+            _ => self.bad(key, error.message()),
+        })
     }
 
     pub fn required<T: DeserializeOwned>(&mut self, key: &'static str) -> Result<T> {

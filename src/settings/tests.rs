@@ -75,3 +75,22 @@ fn the_history_window_takes_units_of_fixed_length() {
 fn names_are_shown_as_plain_text() {
     assert_eq!(show(b"caf\xc3\xa9 \x1b[31m\n\xff"), "caf\u{e9} \\u{1b}[31m\\n\\xff");
 }
+
+#[test]
+fn a_secret_in_the_wrong_place_is_not_quoted() {
+    let message = refusal("redis = 'redis://:hunter2@host'");
+    assert!(message.contains("`redis`") && message.contains("expected") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn a_mistyped_secret_is_not_taken_for_a_store_nor_a_store_for_a_secret() {
+    let message = refusal("[redis]\nurl = 'redis://host'\npassword = { environment = 'NAME' }");
+    assert!(message.contains("`password` in [redis]: expected"), "{message}");
+    let message = refusal(&format!("{MINIMAL}[sqlite.scratch]\nfile = 's.db'\nlocation = '/s'"));
+    assert!(message.contains("[sqlite.scratch] needs `path`"), "{message}");
+}
+
+#[test]
+fn a_file_with_no_end_is_refused() {
+    assert!(Settings::load(Path::new("/dev/zero")).unwrap_err().to_string().contains("over 1 MiB"));
+}
