@@ -17,7 +17,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use super::Filer;
-use super::rows::{LeaseId, LeaseRow, Process, SYSTEM, Stamp, VolumeRow, kind};
+use super::rows::{LeaseId, LeaseRow, Pins, Process, SYSTEM, Stamp, VolumeRow, kind};
 use crate::error::{Error, Result};
 use crate::store::{Commit, Outcome, Range, Store};
 
@@ -234,7 +234,7 @@ impl Filer {
         let mut commit =
             Commit { checks: vec![(key.clone(), Some(stored))], writes: vec![(key, Some(row.clone()))], urgent: true };
         if news.is_some() {
-            let pins = Vec::from_iter(self.files.all().iter().flat_map(|file| file.ino.0.to_be_bytes()));
+            let pins = Pins::encode(self.files.all().iter().map(|file| file.ino));
             commit.writes.push((state.lease.key(kind::PINS), Some(pins.into())));
         }
         if self.store.commit_one(&commit)? == Outcome::Applied {
@@ -252,6 +252,8 @@ impl Filer {
             let volume =
                 stored.as_deref().map(VolumeRow::decode).transpose()?.filter(|volume| volume.id == old.volume.id);
             let volume = volume.ok_or_else(|| {
+                // Whatever is read from here on would seem to be absent.
+                self.lease.state.write().1 = None;
                 Error::Refused("the store no longer holds this volume; restore it, then start again".into())
             })?;
             if let Some(own) = roster.iter().position(|(id, ..)| *id == lease) {

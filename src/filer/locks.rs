@@ -79,6 +79,10 @@ impl Held {
     }
 }
 
+fn too_many_locks(ino: Ino) -> Error {
+    Error::Full(format!("inode {ino} has {MAX_LOCKS_PER_FILE} locks, which is the limit"))
+}
+
 impl Txn<'_> {
     fn live_locks(&mut self, ino: Ino) -> Result<Vec<Held>> {
         let Some(row) = self.get(&ino.key(kind::LOCKS))? else { return Ok(Vec::new()) };
@@ -122,10 +126,11 @@ impl Txn<'_> {
             locks.extend(before.into_iter().chain(after).map(|lock| Held { lease, lock }));
         }
         if wanted.kind != LockKind::Unlock && blocker.is_none() {
-            if locks.len() >= MAX_LOCKS_PER_FILE {
-                return Err(Error::Refused(format!("inode {ino} has {MAX_LOCKS_PER_FILE} locks, which is the limit")));
-            }
             locks.push(Held { lease, lock: wanted });
+        }
+        // An unlock adds one too, if it cuts a lock in two.
+        if locks.len() > MAX_LOCKS_PER_FILE {
+            return Err(too_many_locks(ino));
         }
         self.store_locks(ino, &locks)?;
         Ok(blocker)
@@ -187,7 +192,7 @@ impl Handle {
             Ok(false) if waits => {}
             Ok(false) => return reply(Err(Error::Locked)),
             Err(error) => {
-                if lock.kind == LockKind::Unlock {
+                if lock.kind == LockKind::Unlock && error != too_many_locks(self.ino()) {
                     self.filer.park(waiter);
                 }
                 return reply(Err(error));

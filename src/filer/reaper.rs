@@ -3,12 +3,10 @@
 //! Opening a file writes nothing. Instead, a process lists its open files whenever it acknowledges an epoch. An orphan
 //! that is older than an epoch, and on nobody's list for it, can no longer be opened, so it is safe to reap.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use super::rows::{Body, Ino, Timestamp, kind};
+use super::rows::{Body, Ino, Pins, Timestamp, kind};
 use super::{Filer, Node, Txn};
-use crate::codec::Reader;
 use crate::error::{Error, Result};
 
 /// A file that was replaced can be opened for this long, by someone who had looked its name up just before.
@@ -69,7 +67,7 @@ impl Txn<'_> {
     }
 
     /// One step in reaping the inode of an `ORPHAN` row, which had this `ctime` before `pinned` was asked for.
-    fn reap(&mut self, (ino, ctime): (Ino, Timestamp), pinned: &HashSet<Ino>) -> Result<Reaped> {
+    fn reap(&mut self, (ino, ctime): (Ino, Timestamp), pinned: &Pins) -> Result<Reaped> {
         // A file that is partly reaped stays as old as it was, so that no one may open it.
         (self.urgent, self.now) = (true, ctime);
         let found = self.find_node(ino)?;
@@ -77,7 +75,7 @@ impl Txn<'_> {
         match found {
             Some(node) if node.file()?.stale_tail => return self.trim(ino).map(|_| Reaped::Partly(ctime)),
             Some(node) if node.inode.links.is_empty() => {
-                if node.inode.ctime != ctime || pinned.contains(&ino) || !self.doom(ino) {
+                if node.inode.ctime != ctime || pinned.may_hold(ino) || !self.doom(ino) {
                     return Ok(Reaped::No);
                 }
                 if node.file()?.spilled {
@@ -124,7 +122,7 @@ impl Filer {
                 Ok(due)
             })?;
             left |= due.len() < keys.len();
-            let pinned = if due.is_empty() { HashSet::new() } else { self.open_elsewhere()? };
+            let pinned = if due.is_empty() { Pins::default() } else { self.open_elsewhere()? };
             while !due.is_empty() {
                 let batch = due.split_off(due.len().saturating_sub(BATCH_ORPHANS));
                 self.read(|txn| txn.preload_nodes(batch.iter().map(|(ino, _)| *ino)))?;
@@ -143,18 +141,15 @@ impl Filer {
     }
 
     /// The files that other processes have open, as of some moment after the call.
-    fn open_elsewhere(&self) -> Result<HashSet<Ino>> {
-        let mut pinned = HashSet::new();
+    fn open_elsewhere(&self) -> Result<Pins> {
+        let mut pinned = Pins::default();
         if self.confirmed_state()?.alone {
             return Ok(pinned);
         }
         let keys = Vec::from_iter(self.publish(|_| Ok(()))?.iter().map(|(lease, _)| lease.key(kind::PINS)));
         let own = self.state().lease.key(kind::PINS);
         for (_, pins) in keys.iter().zip(self.store.get(&keys)?).filter(|(key, _)| **key != own) {
-            let mut reader = Reader::new("a pins row", pins.as_deref().unwrap_or_default());
-            while !reader.is_empty() {
-                pinned.insert(Ino(reader.fixed(8)?));
-            }
+            pinned.add(pins.as_deref().unwrap_or_default())?;
         }
         Ok(pinned)
     }

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fuser::{FileHandle, INodeNo, LockType, ReplyEmpty};
+use fuser::{Errno, FileHandle, INodeNo, LockType, ReplyEmpty};
 use parking_lot::Mutex;
 
 use super::Mount;
 use super::call::answer;
 use super::opening::Open;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
 use crate::filer::{Lock, LockKind, Locker};
 
@@ -79,7 +79,14 @@ impl Mount {
             let (mount, locked) = (self.clone(), open.clone());
             open.handle.set_lock(lock, waits, request, move |result| {
                 let result = result.and_then(|()| if takes { mount.refresh_after_lock(&locked.handle) } else { Ok(()) });
-                mount.call("lock reply", ino).done(reply, result);
+                let call = mount.call("lock reply", ino);
+                match result {
+                    Err(error @ Error::Full(_)) => {
+                        call.errno(error);
+                        reply.error(Errno::ENOLCK);
+                    }
+                    result => call.done(reply, result),
+                }
             });
         });
     }

@@ -313,3 +313,52 @@ fn an_append_that_was_held_back_never_lands_on_the_bytes_of_another() {
     let expected: &[u8] = if handle.flush().is_ok() { b"held other" } else { b"other" };
     assert_eq!(filer.cat("/log").unwrap(), expected);
 }
+
+#[test]
+fn neither_a_lock_nor_an_unlock_takes_a_file_past_the_limit_on_locks() {
+    use vastfs::codec::Put;
+    const LIMIT: u64 = 16_384;
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    let filer = volume.open();
+    let handle = filer.create("/file").unwrap();
+    // Taking them one by one would rewrite the row each time.
+    let mut row = Vec::new();
+    row.varint(LIMIT);
+    for n in 0..LIMIT {
+        row.push(1);
+        [filer.state().lease.0, 1].into_iter().for_each(|id| row.fixed(id, 8));
+        [4 * n, 4 * n + 2, 1].into_iter().for_each(|number| row.varint(number));
+    }
+    let writes = vec![(handle.ino().key(kind::LOCKS), Some(row.into()))];
+    filer.store.commit_one(&Commit { writes, ..Commit::default() }).unwrap();
+    let another = record(2, LockKind::Shared, 3, 3);
+    for lock in [another, record(1, LockKind::Unlock, 1, 1)] {
+        assert!(matches!(try_lock(&handle, lock), Err(Error::Full(_))));
+    }
+    try_lock(&handle, record(1, LockKind::Unlock, 4, 6)).unwrap();
+    try_lock(&handle, another).unwrap();
+    assert!(handle.test_lock(&record(2, LockKind::Shared, 1, 1)).unwrap().is_some());
+}
+
+#[test]
+fn a_process_with_very_many_open_files_lists_them_in_one_bounded_row() {
+    let ([first, second], _volume) = &pair(StoreKind::Sqlite);
+    let [closed, open] = ["/closed", "/open"].map(|name| first.create(name).unwrap().ino());
+    let _handle = second.open_file("/open").unwrap();
+    let _others = Vec::from_iter((2..140_000).map(|n| second.hold(Ino(closed.0 + n), 0)));
+    ["/open", "/closed"].into_iter().for_each(|name| first.rm(name).unwrap());
+    first.reap_orphans(Duration::ZERO).unwrap();
+    let pins = first.store.get_one(&second.state().lease.key(kind::PINS)).unwrap().unwrap();
+    assert!(pins.len() <= vastfs::store::MAX_VALUE_BYTES);
+    assert_eq!([open, closed].map(|ino| first.has_inode(ino)), [true, false]);
+}
+
+#[test]
+fn work_stops_as_soon_as_the_store_is_seen_to_have_lost_the_volume() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    let filer = volume.open();
+    let writes = vec![(rows::VolumeRow::key(0), None), (Ino::ROOT.key(kind::INODE), None)];
+    filer.store.commit_one(&Commit { writes, ..Commit::default() }).unwrap();
+    eventually("the loss is seen", || filer.state().other_writers);
+    assert!(matches!(filer.node("/"), Err(Error::Refused(why)) if why.contains("no longer holds")));
+}

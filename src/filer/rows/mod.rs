@@ -37,7 +37,7 @@ use crate::store::{Key, Partition};
 pub use extent::{CHUNK_BYTES, Extent, MAX_FILE_BYTES, SPAN_BYTES, Source};
 pub use inode::{Body, Directory, File, Inode, Kind, Link, Placement, Quota, Usage, Xattr};
 pub use pack::*;
-pub use system::{FORMAT_VERSION, History, LeaseId, LeaseRow, Process, VolumeRow};
+pub use system::{FORMAT_VERSION, History, LeaseId, LeaseRow, Pins, Process, VolumeRow};
 pub use time::{Stamp, Timestamp};
 
 pub mod kind {

@@ -1,8 +1,9 @@
 //! The rows that describe the volume itself, and the processes that have it open.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{SYSTEM, Stamp, kind};
+use super::{Ino, SYSTEM, Stamp, kind};
 use crate::codec::{Put, Reader};
 use crate::error::{Error, Result};
 use crate::packs::VolumeId;
@@ -113,7 +114,7 @@ impl VolumeRow {
 pub struct LeaseId(pub u64);
 
 impl LeaseId {
-    /// Its `LEASE` row, or its `PINS` row: the numbers of the files that it had open at its last acknowledgement.
+    /// Its `LEASE` row, or its [`Pins`].
     pub fn key(self, kind: u8) -> Key {
         Key { partition: SYSTEM, row: [&[kind], &self.0.to_be_bytes()[..]].concat() }
     }
@@ -122,6 +123,52 @@ impl LeaseId {
         let mut reader = Reader::new("a key", &key.row);
         reader.byte()?;
         reader.fixed(8).map(Self)
+    }
+}
+
+/// The files that processes had open at their last acknowledgements. A `PINS` row lists the numbers of one process's.
+/// If that list would be as long as a bitmap of their remainders, the row is the bitmap, which may name a few too many.
+#[derive(Default)]
+pub struct Pins {
+    listed: HashSet<Ino>,
+    bitmap: Vec<u8>,
+}
+
+impl Pins {
+    const BITMAP_BYTES: usize = 512 << 10;
+    /// A prime, so that every part of a number counts.
+    const BITMAP_BITS: u64 = 8 * Self::BITMAP_BYTES as u64 - 3;
+
+    fn bit(ino: Ino) -> (usize, u8) {
+        let at = ino.0 % Self::BITMAP_BITS;
+        (at as usize / 8, 1 << (at % 8))
+    }
+
+    pub fn encode(open: impl ExactSizeIterator<Item = Ino>) -> Vec<u8> {
+        if 8 * open.len() < Self::BITMAP_BYTES {
+            return open.flat_map(|ino| ino.0.to_be_bytes()).collect();
+        }
+        let mut bitmap = vec![0; Self::BITMAP_BYTES];
+        open.map(Self::bit).for_each(|(at, bit)| bitmap.get_mut(at).into_iter().for_each(|byte| *byte |= bit));
+        bitmap
+    }
+
+    pub fn add(&mut self, row: &[u8]) -> Result<()> {
+        if row.len() == Self::BITMAP_BYTES {
+            self.bitmap.resize(row.len(), 0);
+            self.bitmap.iter_mut().zip(row).for_each(|(byte, bits)| *byte |= bits);
+            return Ok(());
+        }
+        let mut reader = Reader::new("a pins row", row);
+        while !reader.is_empty() {
+            self.listed.insert(Ino(reader.fixed(8)?));
+        }
+        Ok(())
+    }
+
+    pub fn may_hold(&self, ino: Ino) -> bool {
+        let (at, bit) = Self::bit(ino);
+        self.listed.contains(&ino) || self.bitmap.get(at).is_some_and(|byte| byte & bit != 0)
     }
 }
 
