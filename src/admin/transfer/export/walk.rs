@@ -125,12 +125,13 @@ fn load(filer: &Filer, level: &Level, names: Names, mut ahead: u64) -> Result<Ve
     let (mut listings, mut depth) = (vec![(0, level.dir, names)], level.depth);
     while !listings.is_empty() {
         let entries = listings.iter().flat_map(|(_, _, names)| names);
-        let mut nodes = read_nodes(filer, entries.map(|(_, entry)| entry.ino))?.into_iter();
+        let mut nodes = filer.read_nodes(&Vec::from_iter(entries.map(|(_, entry)| entry.ino)))?.into_iter().peekable();
         let mut small = Vec::new();
         depth += 1;
         for (parent, dir, names) in listings {
             let first = loaded.len();
-            for ((name, _), node) in names.into_iter().zip(&mut nodes) {
+            for (name, entry) in names {
+                let node = nodes.next_if(|node| node.ino == entry.ino);
                 let node = match node.filter(|node| node.inode.links.iter().any(|link| link.dir == dir)) {
                     None => look_again(filer, dir, &name)?,
                     found => found,
@@ -184,18 +185,4 @@ fn list_small(filer: &Filer, dirs: &[(usize, Ino, usize)]) -> Result<Vec<(usize,
 /// What a name stands for now that the inode that it stood for has lost it.
 pub fn look_again(filer: &Filer, dir: Ino, name: &[u8]) -> Result<Option<Node>> {
     Ok(unless_gone(filer, dir, filer.read_fresh(|txn| txn.lookup(dir, name)))?.flatten())
-}
-
-/// Reads many inodes. In the present it passes the cache by, since each is needed once.
-fn read_nodes(filer: &Filer, inos: impl Iterator<Item = Ino>) -> Result<Vec<Option<Node>>> {
-    let inos = Vec::from_iter(inos);
-    if filer.past().is_some() {
-        return filer.read_fresh(|txn| {
-            txn.preload_nodes(inos.iter().copied())?;
-            inos.iter().map(|&ino| txn.find_node(ino)).collect()
-        });
-    }
-    let values = filer.store.get(&Vec::from_iter(inos.iter().map(|ino| ino.key(kind::INODE))))?;
-    let decode = |ino, value: &[u8]| Node::decode(ino, rows::split_stamp(value)?.1);
-    inos.into_iter().zip(values).map(|(ino, value)| value.map_or(Ok(None), |value| decode(ino, &value))).collect()
 }
