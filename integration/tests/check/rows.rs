@@ -66,6 +66,14 @@ fn names_and_links_are_mended(store: StoreKind) {
     assert_eq!(content(&volume, &format!("/lost+found/#{ann}/books/a")), noise(100));
     assert_eq!(node(&volume, "/lost+found").inode.mode, 0o700);
 
+    // A hashed name in a listable directory, as a writer that slept through a conversion could leave.
+    let (large, dir) = (node(&volume, "/plain/large").ino, node(&volume, "/plain").ino);
+    spoil(&volume, "/plain/large", |node| node.inode.links[0].hashed = true);
+    overwrite(&volume, name_key(&volume, "/plain/large"), None);
+    set_name(&volume, dir.hashed_key(&path("/plain"), b"large"), large, Kind::File);
+    finds_and_mends(&volume, Problem::MisplacedName, "/plain/large");
+    assert_eq!(content(&volume, "/plain/large"), noise(LARGE));
+
     lose_inode(&volume, "/plain/deep/er/b");
     finds_and_mends(&volume, Problem::DanglingName, "/plain/deep/er/b");
     volume.transact(|txn| txn.resolve(&path("/plain/deep")).and_then(|dir| txn.rmdir(dir.ino, b"er"))).unwrap();
