@@ -19,6 +19,8 @@ def test_keys_are_limited_to_their_buckets_and_to_reading(bucket, s3):
                       lambda: reader.delete_objects(Delete={"Objects": [{"Key": "x"}]})]:
         with refused("AccessDenied"):
             forbidden()
+    with refused("InvalidArgument"):
+        own.copy_object(Key="z", CopySource=f"limited/../{bucket.name}/x")
     for code, wrong in [("SignatureDoesNotMatch", client(secret="wrong")), ("InvalidAccessKeyId", client("unknown")),
                         ("InvalidRequest", client(signature_version="s3"))]:
         with refused(code):

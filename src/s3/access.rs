@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::header::AUTHORIZATION;
-use http::{HeaderMap, Method, Uri};
+use http::{HeaderMap, HeaderValue, Method, Uri};
 use s3s::access::{S3Access, S3AccessContext};
 use s3s::auth::{Credentials, S3Auth, SecretKey};
 use s3s::{S3Result, s3_error};
@@ -126,6 +126,13 @@ fn check_signature_scope(headers: &HeaderMap, uri: &Uri) -> S3Result<()> {
     };
     if !credential.is_some_and(|scope| scope.ends_with("/s3/aws4_request")) {
         return Err(s3_error!(AuthorizationHeaderMalformed, "the signature must be made for the service s3"));
+    }
+    // s3s leaves such a value out of what it checks, even if the header is among the signed ones.
+    let is_unchecked = |value: &HeaderValue| str::from_utf8(value.as_bytes()).is_err();
+    if let Some((name, _)) =
+        headers.iter().find(|(name, value)| name.as_str().starts_with("x-amz-") && is_unchecked(value))
+    {
+        return Err(s3_error!(InvalidArgument, "the header {name} is not UTF-8, so the signature cannot cover it"));
     }
     let signed = signed.unwrap_or_default();
     let names = headers.keys().map(|name| name.as_str());

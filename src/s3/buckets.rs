@@ -29,13 +29,19 @@ impl Gateway {
         Ok(self.filer.store.sync()?)
     }
 
-    pub(super) fn delete_bucket(&self, name: &str) -> S3Result<()> {
+    pub(super) fn delete_bucket(&self, key: &Key, name: &str) -> S3Result<()> {
         let removed = self.filer.transact(|txn| {
-            self.bucket(txn, name)?;
+            let bucket = self.bucket(txn, name)?;
+            // The key could otherwise make the bucket again, without the quota.
+            if key.buckets.is_some() && txn.node(bucket.ino)?.directory()?.quota.is_set() {
+                return Ok(false);
+            }
             let root = txn.resolve(&self.settings.root)?;
-            txn.rmdir(root.ino, name.as_bytes())
+            txn.rmdir(root.ino, name.as_bytes()).map(|_| true)
         });
-        removed.map_err(in_bucket)?;
+        if !removed.map_err(in_bucket)? {
+            return Err(s3_error!(AccessDenied, "the bucket has a quota, so only a key for all buckets can delete it"));
+        }
         self.discard_uploads(name, |_| true)?;
         Ok(self.filer.store.sync()?)
     }

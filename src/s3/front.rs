@@ -110,7 +110,7 @@ impl Front {
         drop_ignorable(&mut head.headers);
         let body = if head.method == Method::POST && query(&head.uri).any(|(name, _)| name == "delete") {
             verified(body, Digests::expected_by(&head.headers)?, exchange.clone())
-        } else if text(&head.headers, "x-amz-content-sha256").is_some_and(|kind| kind.starts_with("STREAMING-")) {
+        } else if is_in_chunks(&head.headers) {
             with_bounded_chunks(body, exchange.clone())
         } else {
             body.into()
@@ -120,6 +120,10 @@ impl Front {
         exchange.refusal.lock().take().map_or(Ok(()), Err)?;
         response.map_err(|error| s3_error!(InternalError, "the answer cannot be written: {}", StdError::from(error)))
     }
+}
+
+fn is_in_chunks(headers: &HeaderMap) -> bool {
+    headers.get_all("x-amz-content-sha256").iter().any(|kind| kind.as_bytes().starts_with(b"STREAMING-"))
 }
 
 /// Refuses what s3s must not see: it would accept the older signature, and read a whole form before any check of access.
@@ -142,6 +146,9 @@ fn check(request: &Request<Incoming>) -> S3Result<()> {
     let is_form = |value: &HeaderValue| value.as_bytes().to_ascii_lowercase().starts_with(b"multipart/form-data");
     if headers.get_all(header::CONTENT_TYPE).iter().any(is_form) {
         return Err(s3_error!(NotImplemented, "uploads from HTML forms are not implemented; use a presigned PUT"));
+    }
+    if is_in_chunks(headers) {
+        return Err(s3_error!(NotImplemented, "only a PUT can have an aws-chunked body; send the XML whole"));
     }
     if request.body().size_hint().lower() > MAX_XML_BYTES as u64 {
         return Err(s3_error!(MaxMessageLengthExceeded, "the XML body is over 4 MiB"));

@@ -72,7 +72,8 @@ impl S3 for Service {
     }
 
     async fn delete_bucket(&self, request: S3Request<DeleteBucketInput>) -> Answer<DeleteBucketOutput> {
-        self.0.delete_bucket(&request.input.bucket).and_then(|()| empty())
+        let key = self.0.key_of(request.credentials.as_ref())?;
+        self.0.delete_bucket(key, &request.input.bucket).and_then(|()| empty())
     }
 
     async fn head_bucket(&self, request: S3Request<HeadBucketInput>) -> Answer<HeadBucketOutput> {

@@ -10,16 +10,18 @@ use std::time::Duration;
 use s3s::{S3Error, S3Result, s3_error};
 
 use super::Gateway;
+use super::errors::in_bucket;
 use super::etag::Tag;
 use super::headers::Kept;
 use super::keys::Address;
 use super::put::Draft;
 use crate::error::{Error, Result};
-use crate::filer::rows::{Ino, Timestamp};
+use crate::filer::rows::{Ino, Quota, Timestamp};
 use crate::filer::{New, Node, Txn, XattrMode};
 use crate::settings::VolumePath;
 
 const FOLDER: &[u8] = b".uploads";
+const PRIVATE: u16 = 0o700;
 const KEY_ATTRIBUTE: &[u8] = b"user.s3.key";
 pub const MAX_PARTS: i32 = 10_000;
 const MAX_PART_BYTES: u64 = 5 << 30;
@@ -104,18 +106,36 @@ impl Gateway {
         Ok(children)
     }
 
+    /// The directory for a bucket's uploads. Its parts may come to as many bytes as the bucket's quota allows.
+    fn prepare_uploads(&self, bucket: &str) -> Result<Ino> {
+        let (parent, quotas) = self.filer.transact(|txn| {
+            let (root, bucket_node) = (txn.resolve(&self.settings.root)?, self.bucket(txn, bucket)?);
+            let folder = txn.create_missing(root.ino, FOLDER, &New::directory(PRIVATE))?;
+            let parent = txn.create_missing(folder.ino, bucket.as_bytes(), &New::directory(PRIVATE))?;
+            let mut quotas = vec![(parent.clone(), Quota { entries: None, ..txn.quota(&bucket_node)? })];
+            // In a super-large root, the default for each bucket would be shared by the uploads of all.
+            if txn.quota(&folder)?.is_set() && !folder.directory()?.quota.is_set() {
+                quotas.push((folder, Quota { bytes: Some(Quota::UNLIMITED), entries: Some(Quota::UNLIMITED) }));
+            }
+            Ok((parent.ino, quotas))
+        })?;
+        for (node, quota) in quotas {
+            if node.directory()?.quota != quota {
+                self.filer.change_quota(node.ino, |own| *own = quota)?;
+            }
+        }
+        Ok(parent)
+    }
+
     /// Returns its id. Ids sort by when their uploads began.
     pub(super) fn begin_upload(&self, address: &Address, kept: &Kept) -> S3Result<String> {
         let id = format!("{:016x}{:016x}", Timestamp::now().0 as u64, fastrand::u64(..));
-        let private = New::directory(0o700);
+        let parent = self.prepare_uploads(&address.bucket).map_err(in_bucket)?;
         let begun = self.filer.transact(|txn| {
-            let root = txn.resolve(&self.settings.root)?;
-            let folder = txn.create_missing(root.ino, FOLDER, &private)?;
-            let parent = txn.create_missing(folder.ino, address.bucket.as_bytes(), &private)?;
-            if parent.directory()?.children >= MAX_UPLOADS {
+            if txn.node(parent)?.directory()?.children >= MAX_UPLOADS {
                 return Ok(false);
             }
-            let dir = txn.create(parent.ino, id.as_bytes(), &private)?;
+            let dir = txn.create(parent, id.as_bytes(), &New::directory(PRIVATE))?;
             kept.write(txn, &dir)?;
             txn.set_xattr(dir.ino, KEY_ATTRIBUTE, Some(address.key.as_bytes()), XattrMode::Any).map(|_| true)
         })?;

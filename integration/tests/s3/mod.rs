@@ -2,6 +2,7 @@
 
 mod costs;
 mod process;
+mod space;
 
 use std::fs;
 use std::process::Command;
@@ -28,9 +29,15 @@ struct Gateway {
 
 impl Gateway {
     fn start(volume: &TestVolume) -> Self {
-        let (mut command, log) =
-            (volume.command("serve", &["--listen", "127.0.0.1:0"]), tempfile::NamedTempFile::new());
-        let log = log.unwrap();
+        Self::spawn(Self::command(volume))
+    }
+
+    fn command(volume: &TestVolume) -> Command {
+        volume.command("serve", &["--listen", "127.0.0.1:0"])
+    }
+
+    fn spawn(mut command: Command) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
         command.stderr(log.reopen().unwrap());
         let mut gateway = Self { process: Process::spawn(command), address: String::new(), log };
         eventually("the gateway listens", || {
@@ -97,7 +104,7 @@ fn objects() {
 
 #[test]
 fn access_and_rclone() {
-    pytest(StoreKind::Sqlite, &["test_access.py", "test_rclone.py"]);
+    pytest(StoreKind::Sqlite, &["test_access.py", "test_chunks.py", "test_rclone.py"]);
 }
 
 fn listings_uploads_and_races(store: StoreKind) {
