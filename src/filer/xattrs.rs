@@ -12,6 +12,8 @@ pub(super) const CAPABILITY: &[u8] = b"security.capability";
 
 /// Linux's own limits, on one value and on the list of names.
 const MAX_BYTES: usize = 64 << 10;
+/// On the long values of one inode together, since one commit deletes them all.
+const MAX_TOTAL_BYTES: usize = 1 << 20;
 const INLINE_VALUE_BYTES: usize = 128;
 const INLINE_VALUES: usize = 8;
 
@@ -64,9 +66,29 @@ impl Txn<'_> {
         if node.inode.xattrs.iter().map(|xattr| xattr.name.len() + 1).sum::<usize>() > MAX_BYTES {
             return Err(Error::Full(format!("the names of the attributes of inode {ino} come to over 64 KiB")));
         }
+        if value.is_some_and(|value| value.len() > INLINE_VALUE_BYTES) {
+            self.check_long_values(&node)?;
+        }
         node.mark_changed(self.now);
         self.replace(Some(&before), Some(&node))?;
         Ok(node)
+    }
+
+    fn check_long_values(&mut self, node: &Node) -> Result<()> {
+        let in_rows = node.inode.xattrs.iter().filter(|xattr| xattr.value.is_none());
+        let keys = Vec::from_iter(in_rows.map(|xattr| node.ino.named_key(kind::XATTR, &xattr.name)));
+        if keys.len() * MAX_BYTES <= MAX_TOTAL_BYTES {
+            return Ok(());
+        }
+        self.preload(&keys)?;
+        let mut total = 0;
+        for key in &keys {
+            total += self.peek(key)?.map(|value| value.len()).filter(|&len| len > INLINE_VALUE_BYTES).unwrap_or(0);
+        }
+        if total > MAX_TOTAL_BYTES {
+            return Err(Error::Full(format!("the values of the attributes of inode {} come to over 1 MiB", node.ino)));
+        }
+        Ok(())
     }
 
     /// Changes `node`, which the caller then writes.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use vastfs::error::Error;
 use vastfs::filer::rows::{CHUNK_BYTES, SPAN_BYTES, Timestamp, kind};
-use vastfs::filer::{Changes, Filer, Handle, MAX_FILE_BYTES, New, Position};
+use vastfs::filer::{Changes, Filer, Handle, MAX_FILE_BYTES, New, Position, XattrMode};
 
 use super::client::{Client, noise, whole};
 use super::tap::{Fate, Wire, under};
@@ -120,4 +120,17 @@ fn bad_names_are_refused() {
         assert_eq!([&b""[..], b".", b"..", b"a/b", b"a\0"].map(errno), [libc::EINVAL; 5]);
         assert_eq!(errno(&[b'n'; 256]), libc::ENAMETOOLONG);
     }
+}
+
+#[test]
+fn the_attributes_of_a_file_stay_few_enough_for_one_commit_to_delete() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    let filer = volume.open();
+    let ino = filer.create("/file").unwrap().ino();
+    let set = |n: u8, len| {
+        filer.transact(|txn| txn.set_xattr(ino, &[b'a' + n], Some(&vec![n; len]), XattrMode::Any)).map(drop)
+    };
+    (0..16).for_each(|n| set(n, 64 << 10).unwrap());
+    assert!(matches!(set(16, 129), Err(Error::Full(_))));
+    assert_eq!([set(16, 128), set(0, 1000), set(17, 129)], [Ok(()), Ok(()), Ok(())]);
 }

@@ -335,6 +335,9 @@ fn neither_a_lock_nor_an_unlock_takes_a_file_past_the_limit_on_locks() {
     for lock in [another, record(1, LockKind::Unlock, 1, 1)] {
         assert!(matches!(try_lock(&handle, lock), Err(Error::Full(_))));
     }
+    let mount = volume.mount(&[]);
+    let file = std::fs::File::open(mount.path("file")).unwrap();
+    assert_eq!(file.lock_shared().unwrap_err().raw_os_error(), Some(libc::ENOLCK));
     try_lock(&handle, record(1, LockKind::Unlock, 4, 6)).unwrap();
     try_lock(&handle, another).unwrap();
     assert!(handle.test_lock(&record(2, LockKind::Shared, 1, 1)).unwrap().is_some());
