@@ -3,6 +3,7 @@
 
 mod check;
 mod compaction;
+mod faults;
 mod filer;
 mod history;
 mod mount;
