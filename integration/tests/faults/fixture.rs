@@ -62,7 +62,7 @@ fn a_volume_of_format_1_reads_as_it_was_written() {
         assert_eq!(describe(&mount), expected("present.txt"));
         assert_eq!(describe(&volume.mount(&["--at", "kept"])), expected("snapshot.txt"));
         assert_eq!(volume.run("quota", &["/big/alice", "--json"]), expected("quota.json"));
-        mount.shell("flock -n plain/first touch added");
+        assert_eq!(mount.shell("flock -n plain/first touch added; cat unpacked"), "inbox\n");
         mount.unmount();
         volume.run("compact", &["--full"]);
     }
@@ -87,6 +87,7 @@ fn write_the_fixture() {
     let store = Connection::open(volume.file("meta.db")).unwrap();
     store.execute_batch(KEEP_FLEETING_ROWS).unwrap();
     volume.run("purge", &["/plain/purged"]);
+    mount.shell("mkdir visitor; mv visitor big/bob; echo unsettled > big/bob/visitor/file");
     let snapshot = describe(&volume.mount(&["--at", "kept"]));
 
     let mut holder = Command::new("bash");
@@ -95,8 +96,8 @@ fn write_the_fixture() {
     let mut holder = Process::spawn(holder);
     eventually("the files are held", || mount.path("ready").exists());
     let (present, quota) = (describe(&mount), volume.run("quota", &["/big/alice", "--json"]));
-    mount.shell("echo inbox > unpacked");
     eventually("every kind of row is there", || {
+        mount.shell("echo inbox > unpacked");
         holder.0.stdin.as_ref().unwrap().write_all(&vec![0; 1 << 20]).unwrap();
         let missing = &BTreeSet::from(KINDS) - &kinds(&volume.file("meta.db"));
         println!("missing: {missing:x?}");

@@ -8,12 +8,11 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::writer::content;
-use crate::on_stores;
 use crate::servers::{Process, eventually};
 use crate::volume::{StoreKind, TestVolume};
 
 /// The stopped mount's files are open only in another program, since each child of this one would wait to close them.
-fn a_mount_paused_past_its_lease_harms_nothing(store: StoreKind) {
+fn harms_nothing(store: StoreKind) {
     let (volume, mut rng) = (TestVolume::new(store), Rng::with_seed(1));
     let [old, doomed, streamed] = [2 << 20, 2 << 20, 6 << 20].map(|len| content(&mut rng, len));
     let packs = || Vec::from_iter(volume.file("data/packs").read_dir().unwrap().map(|pack| pack.unwrap().path()));
@@ -54,4 +53,14 @@ fn a_mount_paused_past_its_lease_harms_nothing(store: StoreKind) {
     let found = fs::read(fresh.path("streamed")).unwrap();
     assert!(if was_acknowledged { found == streamed } else { streamed.starts_with(&found) }, "{}", found.len());
 }
-on_stores!(a_mount_paused_past_its_lease_harms_nothing: redis = Redis, cluster = Cluster);
+
+#[test]
+fn a_mount_paused_past_its_lease_harms_nothing_on_redis() {
+    harms_nothing(StoreKind::Redis);
+}
+
+#[test]
+#[ignore = "waits out the grace period for failovers twice; run integration/faults"]
+fn a_mount_paused_past_its_lease_harms_nothing_on_a_cluster() {
+    harms_nothing(StoreKind::Cluster);
+}

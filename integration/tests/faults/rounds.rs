@@ -1,17 +1,18 @@
 //! Rounds of work that each end in a fault. Writers, compaction and a snapshot run together until every vastfs process
 //! is killed; then the volume is opened again and held against the writers' journals.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use rustix::process::Signal;
+use rustix::process::{Pid, setpriority_process};
 
 use super::disk::Disk;
 use super::journal::{Journal, Tree, read_tree};
@@ -38,12 +39,17 @@ pub struct Tally {
     /// Requests to the gateway, of which a fifth are deletes.
     pub puts: usize,
     pub compactions: usize,
-    pub killed_commands: usize,
+    pub deleted_packs: usize,
+    pub killed_compactions: usize,
+    pub killed_snapshots: usize,
     pub snapshots_read: usize,
 }
 
-/// For each writer, the steps that a snapshot may end at.
-type Windows = Vec<RangeInclusive<usize>>;
+struct Snapshot {
+    /// For each writer, the steps that the snapshot may end at.
+    windows: Vec<RangeInclusive<usize>>,
+    was_made: bool,
+}
 
 pub struct Trial {
     disk: Option<Disk>,
@@ -64,7 +70,14 @@ struct Job(Process);
 impl Job {
     fn start(mut command: Command) -> Self {
         command.stdout(Stdio::null()).stderr(Stdio::piped());
-        Self(Process::spawn(command))
+        let process = Process::spawn(command);
+        // The compactor lowers its own priority by as much, and would starve on a busy machine.
+        let _ = setpriority_process(Some(Pid::from_child(&process.0)), -10);
+        Self(process)
+    }
+
+    fn was_killed(&mut self) -> bool {
+        self.0.0.wait().unwrap().code().is_none()
     }
 
     fn has_ended(&mut self) -> bool {
@@ -74,12 +87,47 @@ impl Job {
     }
 }
 
-/// Sets its flag when it is dropped, so that a panic stops the writers too.
-struct Raise<'a>(&'a AtomicBool);
+struct Jobs {
+    compaction: Job,
+    /// How many ran to their end.
+    compactions: usize,
+    snapshot: Job,
+    /// The steps that had begun when the snapshot was acknowledged.
+    snapshot_ended_at: Option<Vec<usize>>,
+}
 
-impl Drop for Raise<'_> {
+/// Writers take a few slow steps, which leaves the processors to the commands, and run flat out just before the fault.
+#[derive(Default)]
+struct Pace {
+    hurries: AtomicBool,
+    is_over: AtomicBool,
+    /// Errors from before the fault.
+    failures: Mutex<Vec<String>>,
+}
+
+impl Pace {
+    fn drive(&self, writer: &Writer, door: Door<'_>, mut rng: Rng) {
+        let mut pause = Duration::from_millis(if matches!(door, Door::Gateway(_)) { 300 } else { 30 });
+        while !self.is_over.load(SeqCst) {
+            if let Err(error) = writer.step(door, &mut rng) {
+                return self.failures.lock().extend((!self.is_over.load(SeqCst)).then(|| error.to_string()));
+            }
+            let until = Instant::now() + pause;
+            while Instant::now() < until && !self.hurries.load(SeqCst) {
+                sleep(Duration::from_millis(10));
+            }
+            pause = (pause * 3 / 2).min(Duration::from_secs(60));
+        }
+    }
+}
+
+/// Stops the writers when it is dropped, as it also is by a panic.
+struct Ending<'a>(&'a Pace);
+
+impl Drop for Ending<'_> {
     fn drop(&mut self) {
-        self.0.store(true, SeqCst);
+        self.0.is_over.store(true, SeqCst);
+        self.0.hurries.store(true, SeqCst);
     }
 }
 
@@ -129,9 +177,10 @@ impl Trial {
     }
 
     fn round(&mut self, mount: Mount, round: usize) -> Verdict<Mount> {
-        let name = format!("round-{round}");
+        let (name, packs) = (format!("round-{round}"), self.packs());
         let snapshot = self.work(mount, round, &name)?;
         self.disk.iter().for_each(Disk::restart);
+        self.tally.deleted_packs += packs.difference(&self.packs()).count();
         // Either may be the first to meet what the dead left.
         let checks_first = self.rng.bool();
         checks_first.then(|| self.fsck()).transpose()?;
@@ -152,86 +201,81 @@ impl Trial {
         Ok(mount)
     }
 
-    /// Of every four rounds, the first lasts until its snapshot is made and the second until a compaction ends. The last
-    /// has no gateway, so that the mount caches as the only writer does.
-    ///
-    /// Returns the windows of the snapshot, and whether it was acknowledged.
-    fn work(&mut self, mut mount: Mount, round: usize, name: &str) -> Verdict<(Windows, bool)> {
-        let gateway = (round % 4 != 3).then(|| serve(|arguments| self.command("serve", arguments)));
-        let mut rng = self.rng.fork();
-        let (hurry, over, failures) = (AtomicBool::new(false), AtomicBool::new(false), Mutex::new(Vec::new()));
-        let point = mount.point.clone();
-        let doors = [
-            gateway.as_ref().map(|(_, port)| Door::Gateway(*port)),
-            Some(Door::Mount(&point)),
-            Some(Door::Mount(&point)),
-        ];
-        let marks = |mark: fn(&Journal) -> usize| {
-            Vec::from_iter(self.writers.iter().map(|writer| mark(&writer.journal.lock())))
-        };
-        let (mut compactions, mut killed_commands) = (0, 0);
-        let (from, until) = std::thread::scope(|scope| {
-            let raise = Raise(&over);
+    /// Every fourth round has no gateway, so that the mount caches as the only writer does.
+    fn work(&mut self, mut mount: Mount, round: usize, name: &str) -> Verdict<Snapshot> {
+        let mut gateway = (round % 4 != 3).then(|| serve(|arguments| self.command("serve", arguments)));
+        let (mut rng, pace, point) = (self.rng.fork(), Pace::default(), mount.point.clone());
+        let mounted = Some(Door::Mount(&point));
+        let doors = [gateway.as_ref().map(|(_, port)| Door::Gateway(*port)), mounted, mounted];
+        let from = self.marks(|journal| journal.acknowledged);
+        let mut jobs = std::thread::scope(|scope| {
+            let ending = Ending(&pace);
             for (writer, door) in self.writers.iter().zip(doors) {
-                let (Some(door), mut rng, hurry, over, failures) = (door, rng.fork(), &hurry, &over, &failures) else {
-                    continue;
-                };
-                // Writers idle along, to leave the processors to the commands, and run flat out just before the fault.
-                let pause = if matches!(door, Door::Gateway(_)) { 400 } else { 80 };
-                scope.spawn(move || {
-                    while !over.load(SeqCst) {
-                        if let Err(error) = writer.step(door, &mut rng) {
-                            return failures.lock().extend((!over.load(SeqCst)).then(|| error.to_string()));
-                        }
-                        let is_calm = |_: &u32| !hurry.load(SeqCst) && !over.load(SeqCst);
-                        (0..pause / 10).take_while(is_calm).for_each(|_| sleep(Duration::from_millis(10)));
-                    }
-                });
+                let (rng, pace) = (rng.fork(), &pace);
+                door.map(|door| scope.spawn(move || pace.drive(writer, door, rng)));
             }
-            let compact = |full| Job::start(self.command("compact", if full { &["--full"] } else { &[] }));
-            let mut compaction = compact(rng.u8(..4) > 0);
-            let from = marks(|journal| journal.acknowledged);
-            let (mut snapshot, mut until) = (Job::start(self.command("snapshot create", &[name])), None);
-            let steps = rng.usize(2..12);
-            eventually("the round has done its work", || {
-                if until.is_none() && snapshot.has_ended() {
-                    until = Some(marks(Journal::begun));
-                }
-                if compaction.has_ended() {
-                    (compaction, compactions) = (compact(true), compactions + 1);
-                }
-                let done = marks(|journal| journal.acknowledged);
-                let has_waited = [until.is_some(), compactions > 0, done[0] > 0, true][round % 4];
-                (has_waited && done[1] >= steps) || !failures.lock().is_empty()
-            });
-            hurry.store(true, SeqCst);
-            sleep(Duration::from_micros(rng.u64(10_000..120_000)));
-            if mount.log().contains("ERROR") {
-                failures.lock().push(mount.log());
-            }
-            drop(raise);
+            let mut jobs = self.await_the_moment(round, name, &pace, &mut rng);
+            pace.failures.lock().extend(Some(mount.log()).filter(|log| log.contains("ERROR")));
+            drop(ending);
             self.disk.iter().for_each(Disk::cut_power);
-            let mut all = vec![&mut mount.process, &mut compaction.0, &mut snapshot.0];
-            let mut gateway = gateway;
+            let mut all = vec![&mut mount.process, &mut jobs.compaction.0, &mut jobs.snapshot.0];
             all.extend(gateway.as_mut().map(|(process, _)| process));
             rng.shuffle(&mut all);
-            all.retain_mut(|process| process.0.try_wait().unwrap().is_none());
-            all.iter().for_each(|process| process.signal(Signal::KILL));
+            all.iter_mut().for_each(|process| process.0.kill().unwrap());
             all.iter_mut().for_each(|process| _ = process.0.wait());
-            killed_commands = [compaction, snapshot]
-                .iter_mut()
-                .filter_map(|job| job.0.0.wait().ok())
-                .filter(|status| status.code().is_none())
-                .count();
-            (from, until)
+            jobs
         });
-        let (was_made, until) = (until.is_some(), until.unwrap_or_else(|| marks(Journal::begun)));
-        self.tally.compactions += compactions;
-        self.tally.killed_commands += killed_commands;
-        match failures.into_inner().first() {
-            Some(failure) => Err(format!("before the fault: {failure}\n{}", mount.log())),
-            None => Ok((from.into_iter().zip(until).map(|(from, until)| from..=until).collect(), was_made)),
+        self.tally.compactions += jobs.compactions;
+        self.tally.killed_compactions += usize::from(jobs.compaction.was_killed());
+        self.tally.killed_snapshots += usize::from(jobs.snapshot.was_killed());
+        if let Some(failure) = pace.failures.lock().first() {
+            return Err(format!("before the fault: {failure}\n{}", mount.log()));
         }
+        let was_made = jobs.snapshot_ended_at.is_some();
+        let until = jobs.snapshot_ended_at.unwrap_or_else(|| self.marks(Journal::begun));
+        Ok(Snapshot { windows: from.into_iter().zip(until).map(|(from, until)| from..=until).collect(), was_made })
+    }
+
+    /// Starts the commands, and returns when the fault is due. Some rounds last until the snapshot is made, a PUT is
+    /// acknowledged, or a compaction ends; on a cluster none waits for that, since it ends with a long grace period.
+    fn await_the_moment(&self, round: usize, name: &str, pace: &Pace, rng: &mut Rng) -> Jobs {
+        let compact =
+            |rng: &mut Rng| Job::start(self.command("compact", if rng.u8(..4) > 0 { &["--full"] } else { &[] }));
+        let (compaction, snapshot) = (compact(rng), Job::start(self.command("snapshot create", &[name])));
+        let mut jobs = Jobs { compaction, snapshot, compactions: 0, snapshot_ended_at: None };
+        let due = Instant::now() + Duration::from_millis(rng.u64(..1000));
+        let has_failed = || !pace.failures.lock().is_empty();
+        let done = || self.marks(|journal| journal.acknowledged);
+        eventually("the round has done its work", || {
+            if jobs.snapshot_ended_at.is_none() && jobs.snapshot.has_ended() {
+                jobs.snapshot_ended_at = Some(self.marks(Journal::begun));
+            }
+            if jobs.compaction.has_ended() {
+                (jobs.compaction, jobs.compactions) = (compact(rng), jobs.compactions + 1);
+            }
+            let has_waited = match round % 8 {
+                0 | 4 => jobs.snapshot_ended_at.is_some(),
+                1 => jobs.compactions > 0 || self.volume.cluster.is_some(),
+                2 | 6 => done()[0] > 0,
+                _ => true,
+            };
+            (has_waited && Instant::now() >= due) || has_failed()
+        });
+        let goal = done()[1] + rng.usize(1..6);
+        pace.hurries.store(true, SeqCst);
+        eventually("the writers have hurried", || done()[1] >= goal || has_failed());
+        sleep(Duration::from_micros(rng.u64(..10_000)));
+        jobs
+    }
+
+    fn marks(&self, mark: fn(&Journal) -> usize) -> Vec<usize> {
+        self.writers.iter().map(|writer| mark(&writer.journal.lock())).collect()
+    }
+
+    fn packs(&self) -> BTreeSet<PathBuf> {
+        let folder = self.volume.file(if self.disk.is_some() { "disk/data/packs" } else { "data/packs" });
+        let all = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        all.filter(|path| path.extension().is_some_and(|ending| ending == "pack")).collect()
     }
 
     fn read(&self, mount: &Mount) -> Verdict<Vec<Tree>> {
@@ -246,7 +290,7 @@ impl Trial {
     }
 
     /// A new snapshot must hold a moment of its making. Just before it is deleted, it must still hold the same.
-    fn check_snapshots(&mut self, name: String, (windows, was_made): (Windows, bool)) -> Verdict {
+    fn check_snapshots(&mut self, name: String, Snapshot { windows, was_made }: Snapshot) -> Verdict {
         if self.volume.run("snapshot list", &[]).split_whitespace().any(|word| word == name) {
             let found = self.read_snapshot(&name)?;
             for ((writer, tree), window) in self.writers.iter().zip(&found).zip(windows) {
