@@ -16,9 +16,17 @@ use super::keys::{Address, Object};
 use super::patience::Copier;
 use super::put::Draft;
 use crate::error::Error;
+use crate::filer::{Handle, Node, Txn};
+
+/// An object that stays readable, even if its key is deleted or put anew.
+struct Source {
+    address: Address,
+    object: Object,
+    _open: Option<Handle>,
+}
 
 impl Gateway {
-    fn source<T>(&self, request: &S3Request<T>, source: &CopySource) -> S3Result<(Address, Object)> {
+    fn source<T>(&self, request: &S3Request<T>, source: &CopySource) -> S3Result<Source> {
         let address = match source {
             CopySource::Bucket { bucket, key, version_id } if version_id.as_deref().is_none_or(|id| id == "null") => {
                 Address::new(bucket.to_string(), key.to_string())?
@@ -30,9 +38,10 @@ impl Gateway {
         {
             return Err(s3_error!(AccessDenied, "the key is limited to other buckets than the source's"));
         }
-        let object = self.find_object(&address)?.ok_or(Error::NotFound)?;
+        let open = |_: &mut Txn<'_>, node: &Node| (size(node) > 0).then(|| self.keep_open(node)).transpose();
+        let (object, _open) = self.find(&address, open)?.ok_or(Error::NotFound)?;
         match conditions::judge(&request.headers, OF_SOURCE, &object) {
-            Verdict::Proceed => Ok((address, object)),
+            Verdict::Proceed => Ok(Source { address, object, _open }),
             _ => Err(Error::Exists.into()),
         }
     }
@@ -40,7 +49,7 @@ impl Gateway {
     async fn fill(
         &self,
         draft: Draft,
-        (address, object): &(Address, Object),
+        Source { address, object, .. }: &Source,
         range: Range<u64>,
     ) -> S3Result<(Draft, Tag)> {
         let mut copier = Copier::new(draft, Some(Digests::default()));
@@ -52,7 +61,7 @@ impl Gateway {
         let input = &request.input;
         let source = self.source(&request, &input.copy_source)?;
         let target = self.target(Address::new(input.bucket.clone(), input.key.clone())?, &request.headers)?;
-        let (object, is_itself) = (&source.1, source.0 == target.address);
+        let (object, is_itself) = (&source.object, source.address == target.address);
         let kept = match input.metadata_directive.as_ref().map(|directive| directive.as_str()) {
             Some("REPLACE") => Kept::from_request(&request.headers)?,
             None | Some("COPY") if !is_itself => object.kept.clone(),
@@ -86,7 +95,7 @@ impl Gateway {
         let input = &request.input;
         let upload = self.upload(&input.bucket, &input.key, &input.upload_id)?;
         let source = self.source(&request, &input.copy_source)?;
-        let len = size(&source.1.node);
+        let len = size(&source.object.node);
         let range = match input.copy_source_range.as_deref().map(dto::Range::parse) {
             None => 0..len,
             Some(Ok(dto::Range::Int { first, last: Some(last) })) if last < len => first..last + 1,

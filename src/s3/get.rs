@@ -88,15 +88,24 @@ pub struct Read<'a> {
 }
 
 impl Gateway {
+    /// A file that no one has open goes at once with its name. This fails as `Stale` if that has happened since it was
+    /// found, so that [`find`](Self::find) starts again before anything is sent.
+    pub(super) fn keep_open(&self, node: &Node) -> Result<Handle> {
+        let handle = self.filer.hold(node.ino, node.inode.generation);
+        self.filer.read_version(node, 0, 0).map(|_| handle)
+    }
+
     pub(super) fn get(&self, read: Read<'_>) -> S3Result<(HeaderMap, Option<StreamingBlob>)> {
         let read_ahead = |txn: &mut Txn<'_>, node: &Node| {
             let wanted = select(read.range, size(node)).filter(|range| read.with_body && !range.is_empty());
             let piece = wanted.as_ref().map_or(0..0, first_piece);
             let pieces =
                 if piece.is_empty() { Vec::new() } else { txn.read(node, piece.start, piece.end - piece.start)? };
-            Ok(joined(pieces))
+            let first = joined(pieces);
+            let needs_more = read.with_body && (first.len() as u64) < size(node);
+            Ok((first, needs_more.then(|| self.keep_open(node)).transpose()?))
         };
-        let (object, mut first) = self.find(&read.address, read_ahead)?.ok_or(Error::NotFound)?;
+        let (object, (mut first, _open)) = self.find(&read.address, read_ahead)?.ok_or(Error::NotFound)?;
         let mut headers = validators(&object)?;
         match conditions::judge(read.headers, OF_OBJECT, &object) {
             Verdict::Failed => return Err(Error::Exists.into()),

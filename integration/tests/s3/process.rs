@@ -100,6 +100,20 @@ fn what_was_acknowledged_survives_a_kill_and_a_signal_lets_requests_finish() {
     assert!(get(&Gateway::start(&volume), "/public/late").ends_with("abcd"));
 }
 
+/// With no other process on the volume, a replaced file is not kept for a while in case it is open.
+#[test]
+fn a_lone_gateway_reads_and_copies_a_key_that_is_being_replaced() {
+    let volume = volume_with(Sqlite, KEYS);
+    Gateway::start(&volume).boto(
+        "from concurrent.futures import ThreadPoolExecutor\n\
+         def put(i): b.put('x', bytes([i]) * 300_000)\n\
+         def get(_): content = b.get('x'); assert content == content[:1] * 300_000\n\
+         def copy(_): b.copy_object(Key='y', CopySource='public/x')\n\
+         put(0)\nwith ThreadPoolExecutor(6) as pool:\n  \
+         for done in [pool.submit(step, i) for i in range(60) for step in (put, get, get, copy)]: done.result()",
+    );
+}
+
 #[test]
 fn abandoned_uploads_are_deleted() {
     let volume = volume_with(Sqlite, KEYS);
