@@ -89,10 +89,14 @@ impl Claim {
         for key in holders.pop().transpose()?.unwrap_or_default() {
             let mut versions = Range::under(rows::old_prefix(&key), PAGE_ROWS);
             while let page @ [.., (last, _)] = filer.store.range(&versions)?.as_slice() {
-                versions.resume_after(&last.row);
                 let mut due = Vec::new();
                 for (old, value) in page {
                     due.extend(revise_old(&key, value, &mut &repoint)?.map(|_| old.clone()));
+                }
+                // A page is read until nothing in it is due, since a purge may split a version meanwhile.
+                if due.is_empty() {
+                    versions.resume_after(&last.row);
+                    continue;
                 }
                 let work = |txn: &mut Txn<'_>, due: &Vec<Key>| {
                     txn.urgent = true;
@@ -107,8 +111,7 @@ impl Claim {
                     // Whoever takes the claim over bumps this row. It is read last, since it may change often.
                     txn.get(&Ino(owner.ino).key(kind::INODE)).map(drop)
                 };
-                let due = Some(due).filter(|due| !due.is_empty());
-                self.commit_each(filer, due.as_slice(), work).into_iter().collect::<Result<()>>()?;
+                self.commit_each(filer, &[due], work).into_iter().collect::<Result<()>>()?;
             }
         }
         Ok(())

@@ -80,6 +80,24 @@ fn a_file_that_was_deleted_with_no_history_is_erased() {
 }
 
 #[test]
+fn link_counts_fall_only_for_the_time_before_a_directory_above_was_renamed() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    let (mount, filer) = (volume.mount(&[]), Volume::open(volume.settings(), Options::default()).unwrap());
+    mount.shell("mkdir -p g/a/x; echo kept >g/a/x/f; ln g/a/x/f link");
+    let (before, mut expected) = (snapshot(&filer, "before"), picture(&filer, None));
+    mount.shell("mv g h");
+    let (after, renamed) = (snapshot(&filer, "after"), picture(&filer, None));
+    volume.run("purge", &["/g/a/x"]);
+    expected.retain(|place, _| !place.starts_with(&path("/g/a/x")));
+    ["/g/a", "/link"].iter().for_each(|place| expected.get_mut(&path(place)).unwrap().links -= 1);
+    filer.forget_cached_rows();
+    assert_eq!(picture(&filer, Some(before)), expected);
+    assert_eq!(picture(&filer, Some(after)), renamed);
+    assert_eq!(picture(&filer, None), renamed);
+    volume.run("fsck", &["--data"]);
+}
+
+#[test]
 fn one_version_goes_and_those_around_it_stay() {
     let volume = keeping(StoreKind::Sqlite, "1h");
     let filer = volume.open();

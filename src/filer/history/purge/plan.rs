@@ -203,11 +203,11 @@ impl<'a> Plan<'a> {
         }
         let mut steps = Vec::new();
         for (parent, children) in lost {
-            for (period, mut node) in node_versions(self.filer, parent)? {
+            for (period, mut node) in pieces(&node_versions(self.filer, parent)?, &children) {
                 let count = children.iter().filter(|during| during.covers(&period)).count() as u64;
                 if let (1.., Ok(dir)) = (count, node.directory_mut()) {
                     dir.subdirectories = dir.subdirectories.saturating_sub(count);
-                    steps.push(Step::recount(&node, period.end));
+                    steps.push(Step::recount(&node, period));
                 }
             }
         }
@@ -220,18 +220,29 @@ fn unreachable(names: &Names, node: &Node) -> Periods {
     Periods::overlap(names.periods(), name_count(node))
 }
 
+/// The versions, split wherever one of `cuts` begins or ends. That is within a version if a directory above was renamed.
+fn pieces<'a>(versions: &'a Versions, cuts: &[&Periods]) -> impl Iterator<Item = (Period, Node)> + use<'a> {
+    let edges = BTreeSet::from_iter(cuts.iter().flat_map(|cut| cut.iter()).flat_map(|cut| [cut.start, cut.end]));
+    versions.iter().filter(|(period, _)| !period.is_empty()).flat_map(move |(period, node)| {
+        let ends = Vec::from_iter(edges.range(period.start.next()..period.end).copied().chain([period.end]));
+        let mut start = period.start;
+        ends.into_iter().map(move |end| (std::mem::replace(&mut start, end)..end, node.clone()))
+    })
+}
+
 /// Lowers the link counts of the versions that lose only some of their names.
 fn relinked(names: &Names, versions: &Versions, gone: &Periods) -> Result<Vec<Step>> {
     let mut steps = Vec::new();
-    for (period, before) in versions.iter().filter(|(period, _)| !gone.covers(period)) {
+    let cuts = Vec::from_iter(names.0.values());
+    for (period, before) in pieces(versions, &cuts).filter(|(period, _)| !gone.covers(period)) {
         let mut node = before.clone();
-        for (key, _) in names.0.iter().filter(|(_, during)| during.covers(period)) {
+        for (key, _) in names.0.iter().filter(|(_, during)| during.covers(&period)) {
             let place = (rows::split_name(key)?.0, key.kind() == kind::HASHED_NAME);
             let links = node.inode.links.iter_mut().filter(|link| (link.dir, link.hashed) == place);
             links.for_each(|link| link.count = link.count.saturating_sub(1));
         }
         node.inode.links.retain(|link| link.count > 0);
-        steps.extend((node != *before).then(|| Step::recount(&node, period.end)));
+        steps.extend((node != before).then(|| Step::recount(&node, period)));
     }
     Ok(steps)
 }

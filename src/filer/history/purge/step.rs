@@ -22,14 +22,14 @@ pub enum Step {
     Versions { ino: Ino, during: Period },
     /// Deletes an inode that has no name, even if it is open.
     Destroy { ino: Ino, generation: u32 },
-    /// Sets what makes up the link count of the version that ended at `until`.
-    Recount { ino: Ino, until: Stamp, links: Vec<Link>, subdirectories: u64 },
+    /// Sets what makes up the link count during a period.
+    Recount { ino: Ino, during: Period, links: Vec<Link>, subdirectories: u64 },
 }
 
 impl Step {
-    pub fn recount(node: &Node, until: Stamp) -> Self {
+    pub fn recount(node: &Node, during: Period) -> Self {
         let subdirectories = node.directory().map_or(0, |dir| dir.subdirectories);
-        Self::Recount { ino: node.ino, until, links: node.inode.links.clone(), subdirectories }
+        Self::Recount { ino: node.ino, during, links: node.inode.links.clone(), subdirectories }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -41,8 +41,8 @@ impl Step {
             }
             Self::Versions { ino, during } => put(&[1, ino.0, during.start.0, during.end.0]),
             Self::Destroy { ino, generation } => put(&[2, ino.0, (*generation).into()]),
-            Self::Recount { ino, until, links, subdirectories } => {
-                put(&[3, ino.0, until.0, *subdirectories, links.len() as u64]);
+            Self::Recount { ino, during, links, subdirectories } => {
+                put(&[3, ino.0, during.start.0, during.end.0, *subdirectories, links.len() as u64]);
                 links.iter().for_each(|link| put(&[link.dir.0, link.hashed.into(), link.count.into()]));
             }
         }
@@ -65,8 +65,8 @@ impl Step {
             (1, ino) => Self::Versions { ino, during: period(reader)? },
             (2, ino) => Self::Destroy { ino, generation: reader.varint()? },
             (3, ino) => {
-                let (until, subdirectories) = (Stamp(reader.varint()?), reader.varint()?);
-                Self::Recount { ino, until, subdirectories, links: reader.list(link)? }
+                let (during, subdirectories) = (period(reader)?, reader.varint()?);
+                Self::Recount { ino, during, subdirectories, links: reader.list(link)? }
             }
             _ => return Err(reader.damaged()),
         })
@@ -75,7 +75,8 @@ impl Step {
     pub fn apply(&self, filer: &Filer, retained: &Retained) -> Result<()> {
         match self {
             Self::Name { key, ino, during } => {
-                while !cut_name(filer, key, *ino, during)? {}
+                let cut = |body: &Bytes| Ok((Entry::decode(body, key.partition)?.ino != *ino).then(|| body.clone()));
+                while !revise(filer, key, during, cut)? {}
                 Ok(())
             }
             Self::Versions { ino, during } => delete_versions(filer, *ino, &during.clone().into(), retained),
@@ -83,23 +84,23 @@ impl Step {
                 while !filer.transact(|txn| destroy(txn, *ino, *generation))? {}
                 Ok(())
             }
-            Self::Recount { ino, until, links, subdirectories } => filer.transact(|txn| {
-                txn.urgent = true;
-                let key = rows::old_key(&ino.key(kind::INODE), *until);
-                let Some(value) = txn.get(&key)? else { return Ok(()) };
-                let (since, body) = rows::split_stamp(&value)?;
-                let Some(mut node) = Node::decode(*ino, body)? else { return Ok(()) };
-                node.inode.links.clone_from(links);
-                node.directory_mut().into_iter().for_each(|dir| dir.subdirectories = *subdirectories);
-                txn.set(key, Some(rows::with_stamp(since, &node.inode.encode(ino.partition()))));
+            Self::Recount { during, .. } if retained.moment_in(during).is_none() => Ok(()),
+            Self::Recount { ino, during, links, subdirectories } => {
+                let recount = |body: &Bytes| {
+                    let Some(mut node) = Node::decode(*ino, body)? else { return Ok(Some(body.clone())) };
+                    node.inode.links.clone_from(links);
+                    node.directory_mut().into_iter().for_each(|dir| dir.subdirectories = *subdirectories);
+                    Ok(Some(node.inode.encode(ino.partition()).into()))
+                };
+                while !revise(filer, &ino.key(kind::INODE), during, recount)? {}
                 Ok(())
-            }),
+            }
         }
     }
 }
 
-/// Takes a period out of the versions of a name row, which may split one. False if there is more to do.
-fn cut_name(filer: &Filer, key: &Key, ino: Ino, during: &Period) -> Result<bool> {
+/// Gives a row another body, or none, for a period, which may split a version. False if there is more to do.
+fn revise(filer: &Filer, key: &Key, during: &Period, change: impl Fn(&Bytes) -> Result<Option<Bytes>>) -> Result<bool> {
     let mut versions = Vec::from_iter(filer.store.get_one(key)?.map(|value| (key.clone(), value)));
     let mut later = Range::under(rows::old_prefix(key), PAGE_ROWS);
     later.start = rows::old_key(key, during.start.next()).row;
@@ -109,15 +110,18 @@ fn cut_name(filer: &Filer, key: &Key, ino: Ino, during: &Period) -> Result<bool>
         versions.extend(page.iter().cloned());
         for (stored, value) in versions.drain(..) {
             let Version { period, body } = Version::of(&stored, &value)?.1;
-            if cut.within(&period).is_empty() || Entry::decode(&body, key.partition)?.ino != ino {
+            let Some(inside) = cut.within(&period).iter().next() else { continue };
+            let changed = change(&body)?;
+            if changed.as_ref() == Some(&body) {
                 continue;
             }
-            let piece = |piece: Period| {
+            let piece = |piece: Period, body: &Bytes| {
                 let place = if piece.end == NEVER { key.clone() } else { rows::old_key(key, piece.end) };
-                (place, Some(Bytes::from(rows::with_stamp(piece.start, &body))))
+                (place, Some(Bytes::from(rows::with_stamp(piece.start, body))))
             };
             let mut writes = std::collections::BTreeMap::from([(stored.clone(), None)]);
-            writes.extend(cut.gaps(&period).into_iter().map(piece));
+            writes.extend(cut.gaps(&period).into_iter().map(|gap| piece(gap, &body)));
+            writes.extend(changed.map(|changed| piece(inside, &changed)));
             let commit = Commit { checks: vec![(stored, Some(value))], writes: Vec::from_iter(writes), urgent: true };
             if filer.store.commit_one(&commit)? == Outcome::Conflict {
                 return Ok(false);
