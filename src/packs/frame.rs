@@ -45,7 +45,8 @@ fn checksum(pack: PackId, offset: u32, body: &[u8]) -> [u8; 4] {
     (digest.finalize() as u32).to_be_bytes()
 }
 
-fn compress(content: &[u8], Zstd { level, dictionary }: Zstd<'_>) -> Option<Vec<u8>> {
+/// `None` if it would save next to nothing.
+pub fn compress(content: &[u8], Zstd { level, dictionary }: Zstd<'_>) -> Option<Vec<u8>> {
     let mut payload = Vec::with_capacity(compress_bound(content.len()));
     let primer = dictionary.map_or(&[][..], |dictionary| &dictionary.content);
     COMPRESSOR.with_borrow_mut(|zstd| zstd.compress_using_dict(&mut payload, content, primer, level)).ok()?;

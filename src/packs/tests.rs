@@ -29,6 +29,16 @@ fn text_is_compressed_and_noise_is_kept_raw() {
 }
 
 #[test]
+fn content_that_does_not_compress_gets_no_dictionary() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let mut samples = vec![vec![0; 2048]; 2048];
+    samples.iter_mut().for_each(|sample| random.fill(sample));
+    let mut writer = packs(folder.path(), 1).create(PackId(7)).unwrap();
+    writer.train(&samples).unwrap();
+    assert_eq!(writer.size(), u64::from(index::HEADER_BYTES));
+}
+
+#[test]
 fn no_flipped_bit_goes_unnoticed() {
     let folder = tempfile::tempdir().unwrap();
     let packs = packs(folder.path(), 1);

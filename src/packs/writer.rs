@@ -85,6 +85,10 @@ impl PackWriter {
         let Ok(content) = zstd::dict::from_samples(samples, MAX_DICTIONARY_BYTES.min(total / 40)) else {
             return Ok(());
         };
+        // It is made of pieces of the samples. If they do not compress, it would only take room.
+        if frame::compress(&content, Zstd { level: QUICK_LEVEL, dictionary: None }).is_none() {
+            return Ok(());
+        }
         let stored_len = self.append_frame(&content, Effort::Thorough)?.stored_len;
         self.append_frame(&content, Effort::Thorough)?;
         self.dictionary = Some(Dictionary { content, stored_len });

@@ -36,6 +36,26 @@ fn a_mount_compacts_unaided(store: StoreKind) {
 }
 
 #[test]
+fn a_pack_that_gives_errors_does_not_hold_up_the_others() {
+    let test = TestVolume::new(StoreKind::Sqlite);
+    let (volume, mut files) = (test.open(), Files::default());
+    files.put(&volume, "first", noise(0, 100_000));
+    volume.drain_inbox().unwrap();
+    let (bad, aside) = (test.file("data/packs").join(pack_rows(&volume)[0].0.file_name()), test.file("aside"));
+    files.put(&volume, "second", noise(1, 100_000));
+    volume.drain_inbox().unwrap();
+    let good = pack_rows(&volume).iter().map(|(id, _)| bad.with_file_name(id.file_name())).find(|path| *path != bad);
+    volume.close().unwrap();
+    fs::rename(&bad, &aside).unwrap();
+    std::os::unix::fs::symlink(&bad, &bad).unwrap();
+    let mount = test.mount(&[]);
+    eventually("the sound pack is sorted", || !good.as_ref().unwrap().exists());
+    assert!(mount.unmount().contains("passes over pack"));
+    fs::rename(&aside, &bad).unwrap();
+    files.verify(&test.open());
+}
+
+#[test]
 fn a_command_can_be_killed_at_any_moment() {
     let test = TestVolume::new(StoreKind::Sqlite);
     let volume = test.open();

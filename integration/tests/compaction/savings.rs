@@ -8,6 +8,7 @@ use vastfs::filer::compact::space;
 use vastfs::filer::rows::Stamp;
 
 use super::files::*;
+use super::tap::{Call, Tap};
 use crate::volume::{StoreKind, TestVolume};
 
 #[test]
@@ -78,6 +79,30 @@ fn old_versions_stay_readable_and_share_frames() {
     for (version, at) in versions {
         let old = volume.read_at(at, |txn| txn.peek_node(ino).and_then(|node| txn.read(&node, 0, u64::MAX))).unwrap();
         assert!(old.concat() == edited(&original, version));
+    }
+}
+
+#[test]
+fn a_long_history_is_repointed_in_commits_of_bounded_size() {
+    let test = TestVolume::new(StoreKind::Sqlite);
+    test.edit_settings(|settings| settings + "[history]\nkeep = \"1d\"\n");
+    let ((volume, tap), mut files) = (Tap::open(&test, false), Files::default());
+    files.put(&volume, "file", text(1, 5000));
+    volume.drain_inbox().unwrap();
+    let (ino, old) = (node(&volume, "file").ino, pack_files(&volume));
+    let moments = Vec::from_iter((0..300).map(|mode| {
+        volume.change(ino, &vastfs::filer::Changes { mode: Some(mode), ..Default::default() }).unwrap();
+        Stamp::now()
+    }));
+    tap.set(|call| {
+        assert!(!matches!(call, Call::Commit(all) if all.iter().any(|commit| commit.writes.len() > 256)));
+        Ok(())
+    });
+    compact_fully(&volume);
+    assert!(!pack_files(&volume).contains(&old[0]));
+    for at in moments {
+        let old = volume.read_at(at, |txn| txn.peek_node(ino).and_then(|node| txn.read(&node, 0, u64::MAX))).unwrap();
+        assert!(old.concat() == files.0["file"]);
     }
 }
 

@@ -89,7 +89,11 @@ impl Background<'_> {
         compactor.pace.begin()?;
         compactor.pace.hurried.set(survey.is_pressing() && survey.garbage_job(mood).is_some());
         compactor.yield_at.set(Some(Instant::now() + look_every(&survey)));
-        compactor.run(&job).map(|()| Duration::ZERO)
+        let result = compactor.run(&job);
+        if matches!(result, Err(Error::Io(_))) {
+            compactor.trouble.inquire(&compactor.filer.packs);
+        }
+        result.map(|()| Duration::ZERO)
     }
 }
 

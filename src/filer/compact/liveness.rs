@@ -97,6 +97,7 @@ impl Compactor<'_> {
     /// Replaces a pack's advisory counts with true ones, and retires it if nothing in it is live.
     pub(super) fn audit(&self, (id, before): &Pack) -> Result<()> {
         let (mut content_bytes, mut unique_bytes, mut waste_bytes) = (0, 0, 0);
+        self.trouble.reading.set(Some(*id));
         let counted = self.filer.packs.blocks(*id).and_then(|blocks| {
             blocks.into_iter().try_for_each(|block| {
                 let blobs = self.filer.packs.blobs(block)?;

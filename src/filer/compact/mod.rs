@@ -17,6 +17,7 @@ mod rewrite;
 mod sink;
 mod sketch;
 mod source;
+mod trouble;
 mod turn;
 mod window;
 
@@ -35,6 +36,7 @@ pub use erase::erase;
 use pace::Pace;
 use plan::{Job, Mood, Survey};
 pub use sketch::Keying;
+use trouble::Trouble;
 
 /// The owners whose rows take one trip to the store.
 const BATCH_OWNERS: usize = 128;
@@ -77,6 +79,7 @@ struct Compactor<'a> {
     report: Cell<Report>,
     /// In the background, when a long job next looks for more urgent ones.
     yield_at: Cell<Option<Instant>>,
+    trouble: Trouble,
 }
 
 /// Does now what is due, or if `full`, makes one run of all that is in the volume. It takes over from a compactor in the
@@ -118,7 +121,15 @@ pub fn pause(filer: &Filer, progress: &ProgressBar, work: impl FnOnce() -> Resul
 impl<'a> Compactor<'a> {
     fn new(filer: &'a Filer, tuning: Tuning, progress: &'a ProgressBar, in_background: bool) -> Self {
         let pace = Pace::new(filer, in_background);
-        Self { filer, tuning, pace, progress, report: Cell::default(), yield_at: Cell::default() }
+        Self {
+            filer,
+            tuning,
+            pace,
+            progress,
+            report: Cell::default(),
+            yield_at: Cell::default(),
+            trouble: Trouble::default(),
+        }
     }
 
     /// Does `work` while it has the turn.

@@ -110,6 +110,7 @@ impl Compactor<'_> {
         each_pack(self.filer, |id, row| {
             survey.packs += 1;
             match row.state {
+                _ if self.trouble.avoids(id) => {}
                 PackState::Retired(at) => survey.has_deletable |= age(at) >= grace,
                 _ if row.order.is_none() && row.written_at > horizon => {}
                 _ => survey.add(id, &row),

@@ -48,7 +48,7 @@ impl Cursor {
                     None => spent.extend(self.source.take()),
                 }
             } else if let Some(id) = self.next_pack(compactor)? {
-                self.source = Some(Source::open(&compactor.filer.packs, id, Some(compactor.tuning.keying), false)?);
+                self.source = Some(Source::open(compactor, id, Some(compactor.tuning.keying), false)?);
             } else {
                 break;
             }
@@ -61,7 +61,7 @@ impl Cursor {
             let mut next = Shortlist::default();
             each_pack(compactor.filer, |id, row| {
                 let order = in_run(&row, &[self.run]).filter(|order| Some((order.first_key, id)) > self.listed_to);
-                order.inspect(|order| next.offer(order.first_key, id, &row));
+                order.filter(|_| !compactor.trouble.avoids(id)).inspect(|order| next.offer(order.first_key, id, &row));
                 Ok(())
             })?;
             for (id, row) in next.packs() {
@@ -93,12 +93,13 @@ impl Compactor<'_> {
         let write = |batch: &mut Vec<Item>, spent: &mut Vec<Source>| {
             batch.sort_by_key(Item::key);
             let mut sink = self.sink_for(new_run(), passes);
-            batch.drain(..).try_for_each(|item| sink.push(item).map(drop))?;
+            // A batch cannot make way for garbage, but asking makes it hurry.
+            batch.drain(..).try_for_each(|item| self.must_yield().and_then(|_| sink.push(item)).map(drop))?;
             sink.finish()?;
             self.leave_all(spent)
         };
         for (id, _) in packs {
-            let mut source = Source::open(&self.filer.packs, *id, Some(self.tuning.keying), true)?;
+            let mut source = Source::open(self, *id, Some(self.tuning.keying), true)?;
             while let Some(items) = source.next_block(self)? {
                 if weight >= BATCH_WEIGHT {
                     write(&mut batch, &mut spent)?;

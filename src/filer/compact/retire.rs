@@ -56,7 +56,7 @@ impl Compactor<'_> {
                 self.progress.set_message("waiting out the grace period for failovers");
                 self.wait(left)?;
             }
-            batch.extend((waits || left.is_zero()).then_some((id, row)));
+            batch.extend(((waits || left.is_zero()) && !self.trouble.avoids(id)).then_some((id, row)));
             if batch.len() == BATCH_PACKS { self.delete(&std::mem::take(&mut batch)) } else { Ok(()) }
         })?;
         self.delete(&batch)
@@ -118,6 +118,7 @@ impl Compactor<'_> {
     /// true of all the owner's rows at one moment.
     pub(super) fn is_dead(&self, id: PackId, within: Range<u32>) -> Result<bool> {
         let (filer, wanted) = (self.filer, |frame: Frame| frame.pack == id && within.contains(&frame.offset));
+        self.trouble.reading.set(Some(id));
         for block in filer.packs.blocks(id)? {
             let blobs = filer.packs.blobs(block)?;
             for batch in owners_of(blobs.iter().filter(|blob| wanted(blob.frame))).chunks(BATCH_OWNERS) {

@@ -23,7 +23,7 @@ impl Compactor<'_> {
             order.map_or(Style::Copied, |order| if order.passes == 0 { Style::Sorted } else { Style::Arranged });
         let (mut sink, mut sources) = (Sink::new(self, style, order), Vec::new());
         for (id, _) in packs {
-            let mut source = Source::open(&self.filer.packs, *id, order.map(|_| self.tuning.keying), false)?;
+            let mut source = Source::open(self, *id, order.map(|_| self.tuning.keying), false)?;
             while let Some(mut items) = source.next_block(self)? {
                 if order.is_some() {
                     items.sort_by_key(Item::key);
@@ -48,7 +48,7 @@ impl Compactor<'_> {
         loop {
             let step = self.room()?.map_or(u64::MAX, |room| room.free_bytes / STEP_SHARE).max(MIN_STEP_BYTES);
             let until = offsets.iter().copied().find(|&offset| u64::from(offset.saturating_sub(from)) >= step);
-            let mut source = Source::open(&filer.packs, id, Some(self.tuning.keying), false)?;
+            let mut source = Source::open(self, id, Some(self.tuning.keying), false)?;
             source.within = from..until.unwrap_or(u32::MAX);
             let mut sink = Sink::new(self, Style::Arranged, None);
             while let Some(items) = source.next_block(self)? {

@@ -1,5 +1,6 @@
 //! Writing items into new packs, and pointing their owners at each pack once it is durable.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 
 use super::held::Held;
@@ -8,9 +9,9 @@ use super::source::{Item, Origin};
 use super::window::{Group, Window};
 use super::{BATCH_OWNERS, Compactor};
 use crate::error::{Error, Result};
-use crate::filer::rows::{Order, Source};
-use crate::filer::{Claim, Filer, Txn};
-use crate::packs::{Compression, Entry, Frame, PackWriter};
+use crate::filer::rows::{Extent, Order, Source};
+use crate::filer::{Claim, Filer};
+use crate::packs::{Compression, Entry, Frame, Owner, PackWriter};
 
 pub const WINDOW_WEIGHT: usize = 8 << 20;
 /// Many runs that are only sorted are merged at once, so each must take little memory.
@@ -139,10 +140,8 @@ impl<'c, 'a> Sink<'c, 'a> {
         let owners = Vec::from_iter(moves.chunk_by(|a, b| a.from.owner == b.from.owner));
         let (mut live_bytes, mut dead_bytes, mut result) = (0, 0, Ok(()));
         for batch in owners.chunks(BATCH_OWNERS) {
-            let warmed = filer.read_fresh(|txn| preload(txn, batch.iter().map(|moves| moves[0].from.owner)));
-            result = warmed.and_then(|()| {
-                for counts in claim.commit_each(filer, batch, |txn, moves| repoint(txn, moves)) {
-                    let (live, dead) = counts?;
+            result = repoint_all(filer, &mut claim, batch).and_then(|counts| {
+                for (live, dead) in counts {
                     (live_bytes, dead_bytes) = (live_bytes + live, dead_bytes + dead);
                 }
                 pace.breathe()
@@ -180,24 +179,58 @@ fn write(writer: &mut PackWriter, group: &Group, moves: &mut Vec<Move>) -> Resul
     Ok(())
 }
 
-/// Applies the moves of one owner, which are in order. Returns the bytes that it repointed, and those that it let go of
-/// while they were being copied.
-fn repoint(txn: &mut Txn<'_>, moves: &[Move]) -> Result<(u64, u64)> {
-    txn.urgent = true;
-    let (owner, mut repointed, mut used) = (moves[0].from.owner, HashSet::new(), vec![0; moves.len()]);
-    txn.visit_extents(owner, &mut |extent| {
+/// Applies the moves of each owner: in one commit, or in several if it has many versions. Returns their [`Tally::counts`].
+fn repoint_all(filer: &Filer, claim: &mut Claim, batch: &[&[Move]]) -> Result<Vec<(u64, u64)>> {
+    let owners = Vec::from_iter(batch.iter().map(|moves| moves[0].from.owner));
+    let (mut short, mut counts) = (Vec::new(), Vec::new());
+    for (&moves, is_long) in batch.iter().zip(filer.have_long_history(&owners)?) {
+        if is_long {
+            let tally = Tally::new(moves);
+            claim.repoint_in_pages(filer, tally.owner, |extent| tally.repoint(extent))?;
+            counts.push(Ok(tally.counts()));
+        } else {
+            short.push(moves);
+        }
+    }
+    filer.read_fresh(|txn| preload(txn, owners.iter().copied()))?;
+    counts.extend(claim.commit_each(filer, &short, |txn, moves| {
+        txn.urgent = true;
+        let tally = Tally::new(moves);
+        txn.visit_extents(tally.owner, &mut |extent| tally.repoint(extent)).map(|()| tally.counts())
+    }));
+    counts.into_iter().collect()
+}
+
+/// The moves of one owner, in order, and the extents that have followed them.
+struct Tally<'a> {
+    owner: Owner,
+    moves: &'a [Move],
+    /// The offset and length of each, and the number of its move.
+    repointed: RefCell<HashSet<(u64, u32, usize)>>,
+}
+
+impl<'a> Tally<'a> {
+    fn new(moves: &'a [Move]) -> Self {
+        Self { owner: moves[0].from.owner, moves, repointed: RefCell::default() }
+    }
+
+    fn repoint(&self, extent: &mut Extent) {
         let Source::Pack(frame) = extent.source else { return };
-        let from = Origin { owner, frame, at: extent.at };
-        let Some(i) = moves.partition_point(|moved| moved.from <= from).checked_sub(1) else { return };
-        let moved = &moves[i];
+        let from = Origin { owner: self.owner, frame, at: extent.at };
+        let Some(i) = self.moves.partition_point(|moved| moved.from <= from).checked_sub(1) else { return };
+        let moved = &self.moves[i];
         let end = |at, len| u64::from(at) + u64::from(len);
         if moved.from.frame == frame && end(extent.at, extent.len) <= end(moved.from.at, moved.len) {
             (extent.source, extent.at) = (Source::Pack(moved.frame), moved.at + (extent.at - moved.from.at));
-            if repointed.insert((extent.offset, extent.len, i)) {
-                used[i] += u64::from(extent.len);
-            }
+            self.repointed.borrow_mut().insert((extent.offset, extent.len, i));
         }
-    })?;
-    let unused = moves.iter().zip(&used).map(|(moved, used)| u64::from(moved.len).saturating_sub(*used));
-    Ok((used.iter().sum(), unused.sum()))
+    }
+
+    /// The bytes that were repointed, and those that the owner let go of while they were being copied.
+    fn counts(self) -> (u64, u64) {
+        let mut used = vec![0; self.moves.len()];
+        self.repointed.into_inner().into_iter().for_each(|(_, len, i)| used[i] += u64::from(len));
+        let unused = self.moves.iter().zip(&used).map(|(moved, used)| u64::from(moved.len).saturating_sub(*used));
+        (used.iter().sum(), unused.sum())
+    }
 }

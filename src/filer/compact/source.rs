@@ -68,15 +68,17 @@ fn despite<T: Default>(damage: &mut Option<Error>, result: Result<T>) -> Result<
 }
 
 impl Source {
-    pub fn open(packs: &Packs, id: PackId, keying: Option<Keying>, anchors: bool) -> Result<Self> {
+    pub fn open(compactor: &Compactor<'_>, id: PackId, keying: Option<Keying>, anchors: bool) -> Result<Self> {
+        compactor.trouble.reading.set(Some(id));
         let mut damage = None;
-        let blocks = despite(&mut damage, packs.blocks(id))?.into_iter();
+        let blocks = despite(&mut damage, compactor.filer.packs.blocks(id))?.into_iter();
         Ok(Self { id, damage, within: 0..u32::MAX, keying, anchors, blocks })
     }
 
     /// What is live in the next block, which may be nothing.
     pub fn next_block(&mut self, compactor: &Compactor<'_>) -> Result<Option<Vec<Item>>> {
         let Some(block) = self.blocks.next() else { return Ok(None) };
+        compactor.trouble.reading.set(Some(self.id));
         let packs = &compactor.filer.packs;
         let items = packs.blobs(block).and_then(|mut blobs| {
             blobs.retain(|blob| self.within.contains(&blob.frame.offset));
