@@ -57,6 +57,7 @@ pub struct Journal {
     pub acknowledged: usize,
     /// The last step that was acknowledged as durable.
     pub synced: usize,
+    pub is_before_fault: bool,
 }
 
 impl Journal {
@@ -65,6 +66,7 @@ impl Journal {
             records: vec![Record { description: "start".into(), after: tree, growing: None }],
             acknowledged: 0,
             synced: 0,
+            is_before_fault: true,
         }
     }
 

@@ -110,7 +110,7 @@ impl Pace {
         let mut pause = Duration::from_millis(if matches!(door, Door::Gateway(_)) { 300 } else { 30 });
         while !self.is_over.load(SeqCst) {
             if let Err(error) = writer.step(door, &mut rng) {
-                return self.failures.lock().extend((!self.is_over.load(SeqCst)).then(|| error.to_string()));
+                return self.failures.lock().extend(writer.journal.lock().is_before_fault.then(|| error.to_string()));
             }
             let until = Instant::now() + pause;
             while Instant::now() < until && !self.hurries.load(SeqCst) {
@@ -209,14 +209,15 @@ impl Trial {
         let doors = [gateway.as_ref().map(|(_, port)| Door::Gateway(*port)), mounted, mounted];
         let from = self.marks(|journal| journal.acknowledged);
         let mut jobs = std::thread::scope(|scope| {
-            let ending = Ending(&pace);
+            let _ending = Ending(&pace);
             for (writer, door) in self.writers.iter().zip(doors) {
                 let (rng, pace) = (rng.fork(), &pace);
                 door.map(|door| scope.spawn(move || pace.drive(writer, door, rng)));
             }
             let mut jobs = self.await_the_moment(round, name, &pace, &mut rng);
             pace.failures.lock().extend(Some(mount.log()).filter(|log| log.contains("ERROR")));
-            drop(ending);
+            // While ext4 shuts down, a sync can succeed and keep nothing. In a real power cut nobody would hear that answer.
+            self.writers.iter().for_each(|writer| writer.journal.lock().is_before_fault = false);
             self.disk.iter().for_each(Disk::cut_power);
             let mut all = vec![&mut mount.process, &mut jobs.compaction.0, &mut jobs.snapshot.0];
             all.extend(gateway.as_mut().map(|(process, _)| process));
@@ -255,7 +256,9 @@ impl Trial {
             }
             let has_waited = match round % 8 {
                 0 | 4 => jobs.snapshot_ended_at.is_some(),
-                1 => jobs.compactions > 0 || self.volume.cluster.is_some(),
+                1 => {
+                    jobs.compactions > 0 || self.volume.cluster.is_some() || (round > 1 && due.elapsed().as_secs() > 5)
+                }
                 2 | 6 => done()[0] > 0,
                 _ => true,
             };

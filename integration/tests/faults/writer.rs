@@ -108,7 +108,7 @@ impl Writer {
         step.take(door, &path, &bytes).map_err(|error| io::Error::other(format!("{description}: {error}")))?;
         let mut journal = self.journal.lock();
         journal.acknowledged += 1;
-        if matches!(step, Step::Append { sync: true } | Step::SyncDirectory | Step::Put) {
+        if journal.is_before_fault && matches!(step, Step::Append { sync: true } | Step::SyncDirectory | Step::Put) {
             journal.synced = journal.acknowledged;
         }
         Ok(())

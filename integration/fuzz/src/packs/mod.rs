@@ -1,0 +1,1 @@
+../../../../src/packs/mod.rs

@@ -1,0 +1,1 @@
+../../../../src/packs/tests.rs
