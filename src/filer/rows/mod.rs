@@ -14,7 +14,7 @@
 //! | `INBOX` | the inode's | local number, span, blob number | fresh content |
 //! | `ORPHAN` | the inode's | local number | nothing: the file has no name, or a tail to trim |
 //! | `LOCKS` | the inode's | local number | the locks on the file |
-//! | `UNSETTLED` | the directory's | local number | 1 if the whole subtree's usage must be added up |
+//! | `UNSETTLED` | the directory's | local number | nothing; or 8 random bytes, to add up the whole subtree |
 //!
 //! The first five kinds are *versioned*: their value begins with the stamp of the commit that wrote it.
 #![deny(clippy::indexing_slicing)]
