@@ -16,8 +16,8 @@ const MAX_CHUNK_EXTENTS: usize = 1024;
 const REWRITES_PER_COMMIT: usize = 4;
 /// The span rows that one commit of a truncation deletes.
 const TRIM_STEP_SPANS: usize = 256;
-/// The same for a hole. It is more, since only a hole that takes one commit is atomic.
-const PUNCH_STEP_SPANS: usize = 1024;
+/// A hole is made in one commit, so that it is atomic, and every store takes a commit of this many span rows.
+const MAX_PUNCHED_SPANS: usize = 16_384;
 
 pub struct Edit<'t, 'a> {
     txn: &'t mut Txn<'a>,
@@ -116,17 +116,17 @@ impl Edit<'_, '_> {
         Ok(())
     }
 
-    /// Makes a hole, and leaves the size as it is. If that is too much for one commit, returns where to go on.
-    pub fn punch(&mut self, start: u64, end: u64) -> Result<Option<u64>> {
+    /// Makes a hole, and leaves the size as it is.
+    pub fn punch(&mut self, start: u64, end: u64) -> Result<()> {
         let end = end.min(self.file.size);
         if start >= end {
-            return Ok(None);
+            return Ok(());
         }
-        let mut spans = self.spans_in(start / SPAN_BYTES, end.div_ceil(SPAN_BYTES), PUNCH_STEP_SPANS + 1)?;
-        let rest = spans.get(PUNCH_STEP_SPANS).map(|span| span * SPAN_BYTES);
-        spans.truncate(PUNCH_STEP_SPANS);
-        spans.into_iter().try_for_each(|span| self.cut(span, start, end))?;
-        Ok(rest)
+        let spans = self.spans_in(start / SPAN_BYTES, end.div_ceil(SPAN_BYTES), MAX_PUNCHED_SPANS + 1)?;
+        if spans.len() > MAX_PUNCHED_SPANS {
+            return Err(Error::TooLarge);
+        }
+        spans.into_iter().try_for_each(|span| self.cut(span, start, end))
     }
 
     pub fn resize(&mut self, size: u64) -> Result<()> {

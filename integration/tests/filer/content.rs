@@ -48,19 +48,15 @@ fn a_file_reaches_the_largest_size_and_no_further() {
 }
 
 #[test]
-fn a_hole_over_very_many_spans_is_made_in_bounded_commits() {
+fn a_hole_is_made_whole_or_refused() {
     let volume = TestVolume::new(StoreKind::Sqlite);
-    let filer = Wire::default().open(&volume);
+    let filer = volume.open();
     let handle = filer.create("/file").unwrap();
-    (0..1200).for_each(|span| _ = handle.write(Position::At(span * SPAN_BYTES), b"old", false).unwrap());
-    handle.flush().unwrap();
-    let rule = |_, commits: &[vastfs::store::Commit]| {
-        assert!(commits.iter().all(|commit| commit.writes.len() < 1100));
-        Fate::Passes
-    };
-    let (node, _) = under(rule, || handle.allocate(1, 1199 * SPAN_BYTES, true, false).unwrap());
-    assert_eq!(node.file().unwrap().filled, 3);
-    assert_eq!(handle.seek(1, true), Ok(1199 * SPAN_BYTES + 1));
+    (0..16_385).for_each(|span| _ = handle.write(Position::At(span * SPAN_BYTES), b"old", false).unwrap());
+    assert_eq!(handle.allocate(1, MAX_FILE_BYTES - 1, true, false), Err(Error::TooLarge));
+    assert_eq!(handle.seek(3, true), Ok(SPAN_BYTES));
+    assert_eq!(handle.allocate(1, 16_384 * SPAN_BYTES - 1, true, false).unwrap().file().unwrap().filled, 4);
+    assert_eq!(handle.seek(1, true), Ok(16_384 * SPAN_BYTES));
 }
 
 #[test]
@@ -74,7 +70,7 @@ fn punching_many_holes_keeps_the_extents_of_a_chunk_bounded() {
     holes.clone().for_each(|at| content[at as usize] = 0);
     let punch = |txn: &mut vastfs::filer::Txn<'_>| {
         txn.urgent = true;
-        let node = txn.edit(ino, |edit| holes.clone().try_for_each(|at| edit.punch(at, at + 1).map(drop)))?;
+        let node = txn.edit(ino, |edit| holes.clone().try_for_each(|at| edit.punch(at, at + 1)))?;
         txn.extents(&node, 0)
     };
     assert!(filer.transact(punch).unwrap().len() <= 1024);

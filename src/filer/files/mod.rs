@@ -231,24 +231,18 @@ impl Handle {
     /// content is never written in place.
     pub fn allocate(&self, offset: u64, len: u64, zero: bool, extend: bool) -> Result<Node> {
         let end = super::edit::check_size(offset, len)?;
-        let mut start = if zero { offset } else { end };
-        loop {
-            let (node, rest) = self.filer.after_writes(self.ino(), false, |txn| {
-                let (node, mut rest) = (self.file.node(txn)?, None);
-                let grows = extend && end > node.size();
-                if !zero && !grows {
-                    return Ok((node, None));
-                }
-                txn.urgent = !grows;
-                let node = txn.edit(node.ino, |edit| {
-                    rest = edit.punch(start, end)?;
-                    if grows { edit.resize(end) } else { Ok(()) }
-                })?;
-                Ok((node, rest))
-            })?;
-            let Some(rest) = rest else { return Ok(node) };
-            start = rest;
-        }
+        self.filer.after_writes(self.ino(), false, |txn| {
+            let node = self.file.node(txn)?;
+            let grows = extend && end > node.size();
+            if !zero && !grows {
+                return Ok(node);
+            }
+            txn.urgent = !grows;
+            txn.edit(node.ino, |edit| {
+                edit.punch(offset, if zero { end } else { offset })?;
+                if grows { edit.resize(end) } else { Ok(()) }
+            })
+        })
     }
 
     /// Commits the file's writes, so that they survive this process and any process that opens the file sees them.
