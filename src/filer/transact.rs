@@ -2,6 +2,7 @@
 //!
 //! The work of a transaction may run several times, so it must have no effect outside the transaction.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -103,6 +104,10 @@ impl Filer {
             if commit.writes.is_empty() && txn.state.alone {
                 return Ok(value);
             }
+            if self.has_lost_lease(&txn.state)? {
+                attempts.again()?;
+                continue;
+            }
             let ticket = self.cache.ticket();
             let outcome = self.store.commit_one(&commit);
             if self.conclude(txn, ticket, &commit, outcome)? {
@@ -124,8 +129,13 @@ impl Filer {
     ) -> Vec<Result<T>> {
         let mut results = Vec::from_iter(items.iter().map(|_| None));
         let mut attempts = Attempts::new();
-        let mut round = |results: &mut [Option<Result<T>>], fresh| {
+        let mut contended = BTreeSet::new();
+        let mut round = |results: &mut [Option<Result<T>>], failed| {
             let state = self.confirmed_state()?;
+            // Beside a thread that never stops writing a partition, a commit gets through only by taking its turn.
+            let stripes = std::mem::take(&mut contended).into_iter().filter(|_| failed > 1);
+            let _turns = Vec::from_iter(stripes.map(|stripe: usize| self.turns[stripe].lock()));
+            let fresh = failed > 0;
             let (mut prepared, mut commits) = (Vec::new(), Vec::new());
             for (item, result) in items.iter().zip(results).filter(|(_, result)| result.is_none()) {
                 let mut txn = self.begin(state.clone(), fresh);
@@ -139,21 +149,31 @@ impl Filer {
                 }
             }
             guard()?;
+            if self.has_lost_lease(&state)? {
+                return Ok(());
+            }
             let ticket = self.cache.ticket();
             for (((txn, value, result), commit), outcome) in
                 prepared.into_iter().zip(&commits).zip(self.store.commit(&commits))
             {
                 *result =
                     self.conclude(txn, ticket, commit, outcome).map(|applied| applied.then_some(value)).transpose();
+                let first_write = commit.writes.first().filter(|_| result.is_none());
+                contended.extend(first_write.map(|(key, _)| cache::stripe(key.partition)));
             }
             Ok(())
         };
         while results.iter().any(Option::is_none) {
-            if let Err(error) = round(&mut results, attempts.failed > 0).and_then(|()| attempts.again()) {
+            if let Err(error) = round(&mut results, attempts.failed).and_then(|()| attempts.again()) {
                 return results.into_iter().map(|result| result.unwrap_or_else(|| Err(error.clone()))).collect();
             }
         }
         results.into_iter().flatten().collect()
+    }
+
+    /// If so, the layout or the history may have changed unseen while the transaction was being prepared.
+    fn has_lost_lease(&self, state: &State) -> Result<bool> {
+        Ok(self.confirmed_state()?.lease != state.lease)
     }
 
     /// A commit checks what it read, so even a process that reads nothing from the cache may write from it.

@@ -365,3 +365,17 @@ fn work_stops_as_soon_as_the_store_is_seen_to_have_lost_the_volume() {
     eventually("the loss is seen", || filer.state().other_writers);
     assert!(matches!(filer.node("/"), Err(Error::Refused(why)) if why.contains("no longer holds")));
 }
+
+#[test]
+fn work_that_outlasts_its_lease_is_done_again_before_it_is_committed() {
+    let ([paused, other], _volume) = &pair(StoreKind::Sqlite);
+    let lost = paused.state().lease;
+    let committed_under = paused.transact(|txn| {
+        if txn.state.lease == lost {
+            other.revoke(paused);
+            eventually("it has a new lease", || paused.state().lease != lost);
+        }
+        txn.create(Ino::ROOT, b"file", &New::file(0o600)).map(|_| txn.state.lease)
+    });
+    assert_ne!(committed_under.unwrap(), lost);
+}
