@@ -15,7 +15,9 @@ use crate::filer::rows::Ino;
 use crate::filer::{Node, Txn};
 
 const MAX_PUTS: usize = 64;
-const MAX_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 4 << 20;
+/// A batch of this size goes straight into a local pack, which writes its bytes once where the inbox would thrice.
+const PACKED_BYTES: usize = 512 << 10;
 
 /// What wakes a thread: the outcome of its put, or `None` if it must lead.
 type Turn = Option<Result<Node>>;
@@ -61,7 +63,11 @@ fn lead(gateway: &Gateway, queue: &Mutex<Queue>) {
     }
     drop(locked);
     batch.sort_by_key(|(put, _)| put.changes());
-    let outcomes = commit_all(gateway, &batch);
+    let outcomes = if bytes >= PACKED_BYTES && gateway.filer.settings.data.local_path().is_some() {
+        commit_packed(gateway, &mut batch).unwrap_or_else(|error| vec![Err(error); batch.len()])
+    } else {
+        commit_all(gateway, &batch, &|| Ok(()))
+    };
     // The next batch is committed during this one's sync, unless waiting would let it grow to be worth a sync of its own.
     let overlaps = queue.lock().waiting.len() * 2 >= batch.len();
     if overlaps {
@@ -85,24 +91,34 @@ fn hand_over(queue: &Mutex<Queue>) {
     next.inspect(|next| _ = next.send(None));
 }
 
+fn commit_packed(gateway: &Gateway, batch: &mut [Waiting]) -> Result<Vec<Result<Node>>> {
+    let filer = &gateway.filer;
+    let (mut claim, lengths) = (filer.claim_pack()?, Vec::from_iter(batch.iter().map(|(put, _)| put.carried_bytes())));
+    filer.read(|txn| batch.iter_mut().try_for_each(|(put, _)| put.pack(txn, &mut claim)))?;
+    claim.finish()?;
+    let outcomes = commit_all(gateway, batch, &claim.guard(filer));
+    claim.note_results(&outcomes);
+    let refused = outcomes.iter().zip(lengths).filter(|(outcome, _)| outcome.is_err());
+    claim.seal(filer, refused.map(|(_, len)| len as u64).sum());
+    Ok(outcomes)
+}
+
 /// Puts that change one directory's row would conflict, so they make one transaction. If that is refused, each is tried
 /// alone, so that none fails for another's sake.
-fn commit_all(gateway: &Gateway, batch: &[Waiting]) -> Vec<Result<Node>> {
+fn commit_all(gateway: &Gateway, batch: &[Waiting], guard: &dyn Fn() -> Result<()>) -> Vec<Result<Node>> {
     let groups = Vec::from_iter(batch.chunk_by(|(a, _), (b, _)| a.changes().is_some() && a.changes() == b.changes()));
     let apply = |txn: &mut Txn<'_>, group: &&[Waiting]| -> Result<Vec<Node>> {
         group.iter().map(|(put, _)| put.apply(gateway, txn)).collect()
     };
     let mut outcomes = Vec::with_capacity(batch.len());
-    for (group, outcome) in groups.iter().zip(gateway.filer.transact_each(&groups, || Ok(()), apply)) {
+    for (group, outcome) in groups.iter().zip(gateway.filer.transact_each(&groups, guard, apply)) {
         match outcome {
             Ok(nodes) => outcomes.extend(nodes.into_iter().map(Ok)),
             // After an error of the store, the commit may have been applied.
             Err(error) if group.len() == 1 || matches!(error, Error::Io(_)) => {
                 outcomes.extend(group.iter().map(|_| Err(error.clone())));
             }
-            Err(_) => {
-                outcomes.extend(group.iter().map(|(put, _)| gateway.filer.transact(|txn| put.apply(gateway, txn))))
-            }
+            Err(_) => outcomes.extend(group.chunks(1).flat_map(|alone| commit_all(gateway, alone, guard))),
         }
     }
     outcomes

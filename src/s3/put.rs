@@ -18,8 +18,8 @@ use super::front::Exchange;
 use super::headers::Kept;
 use super::keys::{Address, Trail, directory_in, file_in};
 use crate::error::{Error, Result};
-use crate::filer::rows::{Ino, Placement};
-use crate::filer::{Changes, Handle, INBOX_FILE_BYTES, MAX_CACHE_AGE, Node, Position, Txn};
+use crate::filer::rows::{Extent, Ino, Placement};
+use crate::filer::{Changes, Claim, Handle, INBOX_FILE_BYTES, MAX_CACHE_AGE, New, Node, Position, Txn, chunks};
 
 /// Of one request, as in S3.
 const MAX_BODY_BYTES: u64 = 5 << 30;
@@ -29,6 +29,8 @@ const MAX_BUFFERED_BYTES: usize = 48 << 20;
 /// Content that has no name yet.
 pub enum Draft {
     Memory(Vec<u8>, Reservation),
+    /// In a pack of its batch, under the number that its inode is to have.
+    Packed(Ino, Vec<Extent>),
     Unnamed(Handle),
 }
 
@@ -57,6 +59,7 @@ impl Draft {
     pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         match self {
             Self::Memory(content, _) => content.extend_from_slice(bytes),
+            Self::Packed(..) => return Err(Error::Invalid("the content is complete")),
             Self::Unnamed(handle) => _ = handle.write(Position::At(offset), bytes, false)?,
         }
         Ok(())
@@ -66,6 +69,7 @@ impl Draft {
     pub fn finish(&self) -> Result<()> {
         match self {
             Self::Memory(_, share) => share.0.filer.wait_for_inbox(),
+            Self::Packed(..) => Ok(()),
             Self::Unnamed(handle) => handle.flush(),
         }
     }
@@ -79,6 +83,10 @@ impl Draft {
             Self::Memory(content, _) => {
                 let node = txn.create(directory.ino, name, &file_in(directory))?;
                 txn.edit(node.ino, |edit| edit.write(0, content))
+            }
+            Self::Packed(ino, extents) => {
+                txn.create(directory.ino, name, &New { number: Some(*ino), ..file_in(directory) })?;
+                txn.edit(*ino, |edit| extents.iter().try_for_each(|extent| edit.place(*extent)))
             }
             Self::Unnamed(handle) => txn.link(handle.ino(), directory.ino, name),
         }
@@ -134,6 +142,18 @@ pub struct Put {
 impl Put {
     pub fn carried_bytes(&self) -> usize {
         if let Draft::Memory(content, _) = &self.draft { content.len() } else { 0 }
+    }
+
+    /// Moves content from memory into a pack.
+    pub fn pack(&mut self, txn: &Txn<'_>, claim: &mut Claim) -> Result<()> {
+        let Draft::Memory(content, _) = &self.draft else { return Ok(()) };
+        let (address, trail) = (&self.target.address, &self.target.trail);
+        let (deepest, name) = (trail.deepest(), address.names().nth(trail.depth).unwrap_or_default());
+        let hashed = deepest.directory()?.placement.path().map(|path| deepest.ino.hashed_key(path, name).partition);
+        let ino = txn.next_number(hashed.unwrap_or(deepest.ino.partition()));
+        let extents = chunks(0, content).map(|(offset, bytes)| claim.add(ino, offset, bytes)).collect::<Result<_>>()?;
+        self.draft = Draft::Packed(ino, extents);
+        Ok(())
     }
 
     /// The directory whose row the commit changes. A super-large one has no such row.
