@@ -13,7 +13,7 @@ use crate::error::{At, Error, Result};
 
 /// How long to wait for another process's write lock: this many naps, which come to about a minute.
 const BUSY_NAPS: i32 = 60_000;
-const WRITER_CACHE_KIB: u32 = 32 << 10;
+const WRITER_CACHE_KIB: u32 = 8 << 10;
 const READER_CACHE_KIB: u32 = 1 << 10;
 /// Pages given back in one transaction, so that writers never wait long.
 const VACUUM_STEP_PAGES: u32 = 512;
