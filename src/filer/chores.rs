@@ -99,6 +99,7 @@ impl Filer {
 
     pub(super) fn start_chores(self: &Arc<Self>) -> Result<()> {
         self.spawn("packer", |filer| filer.run_packer())?;
+        self.spawn("locks", |filer| filer.run_waiters())?;
         self.spawn("flusher", |filer| {
             while filer.pause(TICK) {
                 filer.flush_waiting(FLUSH_AFTER);

@@ -1,7 +1,7 @@
 //! POSIX record locks and `flock`, across processes. All the locks on a file are in one row; those whose lease has ended
 //! count for nothing. A request that must wait is parked, and holds no thread of its caller's.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -150,17 +150,13 @@ struct Waiter {
     reply: Option<Reply>,
 }
 
+#[derive(Default)]
 pub(super) struct Waiters {
     parked: Mutex<Vec<Waiter>>,
     changed: Condvar,
-    thread: Once,
 }
 
 impl Waiters {
-    pub fn new() -> Self {
-        Self { parked: Mutex::default(), changed: Condvar::new(), thread: Once::new() }
-    }
-
     pub fn wake(&self) {
         let _parked = self.parked.lock();
         self.changed.notify_all();
@@ -244,7 +240,7 @@ impl Filer {
         Ok(())
     }
 
-    fn park(self: &Arc<Self>, mut waiter: Waiter) {
+    fn park(&self, mut waiter: Waiter) {
         let mut parked = self.waiters.parked.lock();
         let waits_for =
             |owner: &u64| parked.iter().find(|other| other.lock.locker.owner == *owner).and_then(|other| other.behind);
@@ -255,9 +251,6 @@ impl Filer {
         }
         parked.push(waiter);
         self.waiters.changed.notify_all();
-        self.waiters
-            .thread
-            .call_once(|| self.spawn("locks", |filer| filer.run_waiters()).expect("a thread for lock waiters"));
     }
 
     /// Ends a request's wait. False if it is not waiting.
@@ -267,7 +260,7 @@ impl Filer {
         reply.map(|reply| reply(Err(Error::Interrupted))).is_some()
     }
 
-    fn run_waiters(&self) {
+    pub(super) fn run_waiters(&self) {
         let mut parked = self.waiters.parked.lock();
         while !self.is_stopping() {
             parked.retain_mut(|waiter| {

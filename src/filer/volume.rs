@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::rows::{Ino, VolumeRow};
-use super::{Filer, cache, compact, history, identity, lease, locks, node};
+use super::{Filer, cache, compact, history, identity, lease, node};
 use crate::error::{At, Error, Result};
 use crate::packs::Packs;
 use crate::settings::{self, Settings, VolumePath};
@@ -141,7 +141,7 @@ impl Volume {
             numbers: node::Numbers::new(),
             lease: lease::Lease::new(volume),
             files: Default::default(),
-            waiters: locks::Waiters::new(),
+            waiters: Default::default(),
             chores: Default::default(),
         });
         filer.check_stores(filer.options.allows_rollback)?;

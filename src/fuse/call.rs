@@ -5,9 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fuser::{Errno, Generation, INodeNo, Mode, OpenFlags, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyXattr};
+use fuser::{
+    Errno, Generation, INodeNo, Mode, OpenFlags, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyXattr, Request,
+};
 
 use super::Mount;
+use super::shadow::Turn;
 use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
 use crate::filer::{Changes, Node, State, Txn, XattrMode};
@@ -28,9 +31,24 @@ macro_rules! answer {
 pub(super) use answer;
 
 impl Mount {
-    pub(super) fn call(&self, name: &'static str, subject: INodeNo) -> Call<'_> {
+    pub(super) fn call(&self, request: &Request, name: &'static str, subject: INodeNo) -> Call<'_> {
+        let mut call = self.continuation(name, subject);
+        call.turn = self.shadowing.as_ref().map(|shadowing| shadowing.turn(request.pid()));
+        call
+    }
+
+    /// For a reply that may come from a thread which is no worker.
+    pub(super) fn continuation(&self, name: &'static str, subject: INodeNo) -> Call<'_> {
         let began = self.observer.as_ref().map(|_| Instant::now());
-        Call { mount: self, name, subject: self.ino(subject), state: self.filer.state(), began, faulted: false.into() }
+        Call {
+            mount: self,
+            name,
+            subject: self.ino(subject),
+            state: self.filer.state(),
+            began,
+            faulted: false.into(),
+            turn: None,
+        }
     }
 }
 
@@ -43,12 +61,20 @@ pub struct Call<'a> {
     state: Arc<State>,
     began: Option<Instant>,
     faulted: std::cell::Cell<bool>,
+    /// Last, since dropping it may park the worker.
+    turn: Option<Turn<'a>>,
 }
 
 impl Call<'_> {
     pub fn ttl(&self) -> Duration {
         let can_invalidate = self.mount.kernel.get().is_some_and(|kernel| kernel.has_epochs);
         if can_invalidate && !self.state.other_writers { SOLE_TTL } else { SHARED_TTL }
+    }
+
+    /// Takes note of how much content the request moves.
+    pub fn moves(mut self, bytes: usize) -> Self {
+        self.turn.iter_mut().for_each(|turn| turn.moved_bytes = bytes);
+        self
     }
 
     pub fn errno(&self, error: Error) -> Errno {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fuser::{Errno, FileHandle, INodeNo, LockType, ReplyEmpty};
+use fuser::{Errno, FileHandle, INodeNo, LockType, ReplyEmpty, Request};
 use parking_lot::Mutex;
 
 use super::Mount;
@@ -66,8 +66,8 @@ pub fn new_lock(locker: Locker, kind: LockType, (start, end): (u64, u64), pid: u
 
 impl Mount {
     /// Answers at once, or from another thread if the request `waits`.
-    pub(super) fn lock(self: &Arc<Self>, request: u64, ino: INodeNo, lock: Lock, waits: bool, reply: ReplyEmpty) {
-        let (call, takes) = (self.call("lock", ino), lock.kind != LockKind::Unlock);
+    pub(super) fn lock(self: &Arc<Self>, request: &Request, ino: INodeNo, lock: Lock, waits: bool, reply: ReplyEmpty) {
+        let (call, takes) = (self.call(request, "lock", ino), lock.kind != LockKind::Unlock);
         let open = self.opens.get(FileHandle(lock.locker.via)).and_then(|open| {
             if takes {
                 let closing = if open.flushes { Closing::NotYet } else { Closing::Unknown };
@@ -77,9 +77,9 @@ impl Mount {
         });
         answer!(call, reply, open, open => {
             let (mount, locked) = (self.clone(), open.clone());
-            open.handle.set_lock(lock, waits, request, move |result| {
+            open.handle.set_lock(lock, waits, request.request_id().0, move |result| {
                 let result = result.and_then(|()| if takes { mount.refresh_after_lock(&locked.handle) } else { Ok(()) });
-                let call = mount.call("lock reply", ino);
+                let call = mount.continuation("lock reply", ino);
                 match result {
                     Err(error @ Error::Full(_)) => {
                         call.errno(error);

@@ -12,6 +12,7 @@ mod opening;
 mod options;
 mod requests;
 mod retries;
+mod shadow;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -36,6 +37,7 @@ pub struct Mount {
     opens: opening::Opens,
     listings: listing::Listings,
     holders: locking::Holders,
+    shadowing: Option<shadow::Shadowing>,
     kernel: OnceLock<Kernel>,
     observer: Option<Observer>,
 }
@@ -61,7 +63,17 @@ pub fn mount(
     observer: Option<Observer>,
 ) -> Result<Mounted> {
     let (held, opens, listings, holders) = Default::default();
-    let mount = Arc::new(Mount { filer, root, held, opens, listings, holders, kernel: OnceLock::new(), observer });
+    let mount = Arc::new(Mount {
+        filer,
+        root,
+        held,
+        opens,
+        listings,
+        holders,
+        shadowing: shadow::Shadowing::new(),
+        kernel: OnceLock::new(),
+        observer,
+    });
     mount.held.add_lookup(&mount.filer.stat(root)?);
     let session =
         Session::new(requests::Requests(mount.clone()), mountpoint, &options.to_config(&mount.filer.settings));

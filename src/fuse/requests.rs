@@ -68,7 +68,7 @@ impl Filesystem for Requests {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let call = self.call("lookup", parent);
+        let call = self.call(request, "lookup", parent);
         let found = call.read(|txn, dir| Ok(txn.lookup(dir.ino, name.as_bytes())?.ok_or_else(|| self.attr(dir))));
         if let Ok(found) = &found {
             let ino = found.as_ref().ok().map(|node| node.ino);
@@ -84,8 +84,8 @@ impl Filesystem for Requests {
         self.held.forget(self.ino(ino), lookups);
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let call = self.call("getattr", ino);
+    fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let call = self.call(request, "getattr", ino);
         let node = match self.filer.stat(call.subject) {
             Err(Error::Stale) => self.held.removed(call.subject).ok_or(Error::Stale),
             found => found.and_then(|node| self.held.verify(node)),
@@ -95,14 +95,14 @@ impl Filesystem for Requests {
 
     fn setattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         set: SetAttr,
         _: Option<FileHandle>,
         drop_privileges: bool,
         reply: ReplyAttr,
     ) {
-        let call = self.call("setattr", ino);
+        let call = self.call(request, "setattr", ino);
         let now = Timestamp::now();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now };
         let (mode, atime, mtime) = (set.mode.map(|mode| mode.bits()), set.atime.map(time), set.mtime.map(time));
@@ -110,8 +110,8 @@ impl Filesystem for Requests {
         call.attr(reply, call.read(|_, _| Ok(())).and_then(|()| self.filer.change(call.subject, &changes)));
     }
 
-    fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        let call = self.call("readlink", ino);
+    fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
+        let call = self.call(request, "readlink", ino);
         let target = call.read(|_, node| match &node.inode.body {
             Body::Symlink(target) => Ok(target.clone()),
             _ => Err(Error::Invalid("not a symbolic link")),
@@ -121,7 +121,7 @@ impl Filesystem for Requests {
 
     fn mknod(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         kind: FileType,
@@ -132,7 +132,7 @@ impl Filesystem for Requests {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        let call = self.call("mknod", parent);
+        let call = self.call(request, "mknod", parent);
         let body = match KINDS.iter().find(|(_, file_type)| *file_type == kind) {
             Some((Kind::File, _)) => Body::File(File::default()),
             Some((Kind::Directory | Kind::Symlink, _)) | None => return reply.error(Errno::EINVAL),
@@ -144,7 +144,7 @@ impl Filesystem for Requests {
 
     fn mkdir(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         mode: Mode,
@@ -154,13 +154,13 @@ impl Filesystem for Requests {
         reply: ReplyEntry,
     ) {
         let (call, new) =
-            (self.call("mkdir", parent), new_inode(Body::Directory(Directory::default()), mode, umask, owner));
+            (self.call(request, "mkdir", parent), new_inode(Body::Directory(Directory::default()), mode, umask, owner));
         call.entry(reply, call.transact(|txn, dir| txn.create(dir.ino, name.as_bytes(), &new)));
     }
 
     fn symlink(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         target: &Path,
@@ -168,7 +168,7 @@ impl Filesystem for Requests {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        let call = self.call("symlink", parent);
+        let call = self.call(request, "symlink", parent);
         let new = new_inode(
             Body::Symlink(target.as_os_str().as_bytes().into()),
             Mode::from_bits_truncate(0o777),
@@ -191,13 +191,14 @@ impl Filesystem for Requests {
         _: &[SecurityContext<'_>],
         reply: ReplyCreate,
     ) {
-        let (call, new) = (self.call("create", parent), new_inode(Body::File(File::default()), mode, umask, owner));
+        let (call, new) =
+            (self.call(request, "create", parent), new_inode(Body::File(File::default()), mode, umask, owner));
         call.created(reply, self.0.create(&call, name.as_bytes(), &new, flags, request.pid()), flags);
     }
 
     fn tmpfile(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         mode: Mode,
         umask: Mode,
@@ -207,12 +208,13 @@ impl Filesystem for Requests {
         _: &[SecurityContext<'_>],
         reply: ReplyCreate,
     ) {
-        let (call, new) = (self.call("tmpfile", parent), new_inode(Body::File(File::default()), mode, umask, owner));
+        let (call, new) =
+            (self.call(request, "tmpfile", parent), new_inode(Body::File(File::default()), mode, umask, owner));
         call.created(reply, call.transact(|txn, dir| txn.create_unnamed(dir.ino, &new)), flags);
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let call = self.call("link", ino);
+    fn link(&self, request: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let call = self.call(request, "link", ino);
         // A file that is given its name when it is complete must be complete under that name.
         let linked = self.filer.after_writes(call.subject, false, |txn| {
             let (node, dir) = (self.node(txn, ino)?, self.node(txn, parent)?);
@@ -221,16 +223,16 @@ impl Filesystem for Requests {
         call.entry(reply, linked.and_then(|node| self.filer.restat(node)));
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let call = self.call("unlink", parent);
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let call = self.call(request, "unlink", parent);
         call.done(
             reply,
             call.transact(|txn, dir| txn.unlink(dir.ino, name.as_bytes())).map(|node| self.held.note_removed(node)),
         );
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let call = self.call("rmdir", parent);
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let call = self.call(request, "rmdir", parent);
         call.done(
             reply,
             call.transact(|txn, dir| txn.rmdir(dir.ino, name.as_bytes())).map(|node| self.held.note_removed(node)),
@@ -239,7 +241,7 @@ impl Filesystem for Requests {
 
     fn rename(
         &self,
-        _: &Request,
+        request: &Request,
         parent: INodeNo,
         name: &OsStr,
         new_parent: INodeNo,
@@ -248,7 +250,7 @@ impl Filesystem for Requests {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        let call = self.call("rename", parent);
+        let call = self.call(request, "rename", parent);
         let how = match flags {
             RenameFlags::RENAME_NOREPLACE => Rename::NoReplace,
             RenameFlags::RENAME_EXCHANGE => Rename::Exchange,
@@ -263,7 +265,7 @@ impl Filesystem for Requests {
     }
 
     fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, drop_privileges: bool, reply: ReplyOpen) {
-        let call = self.call("open", ino);
+        let call = self.call(request, "open", ino);
         if self.opens.would_truncate_program(call.subject, flags) {
             return reply.error(Errno::ETXTBSY);
         }
@@ -272,7 +274,7 @@ impl Filesystem for Requests {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -281,7 +283,7 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let call = self.call("read", ino);
+        let call = self.call(request, "read", ino).moves(size as usize);
         let pieces = self.opens.get(handle).and_then(|open| open.handle.read(offset, size.into()));
         answer!(call, reply, pieces, pieces => match pieces.len() {
             // One write to the kernel takes a limited number of slices.
@@ -292,7 +294,7 @@ impl Filesystem for Requests {
 
     fn write(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -302,7 +304,7 @@ impl Filesystem for Requests {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let call = self.call("write", ino);
+        let call = self.call(request, "write", ino).moves(bytes.len());
         let appends = flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
         self.held.with(call.subject, |held| {
             (held.size, held.pages) = (held.size.max(offset + bytes.len() as u64), PageVersion::UNKNOWN)
@@ -318,8 +320,8 @@ impl Filesystem for Requests {
         answer!(call, reply, written, () => reply.written(bytes.len() as u32));
     }
 
-    fn flush(&self, _: &Request, ino: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
-        let call = self.call("flush", ino);
+    fn flush(&self, request: &Request, ino: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
+        let call = self.call(request, "flush", ino);
         let flushed = self.opens.get(handle).and_then(|open| {
             let flushed = if open.writes { open.handle.flush() } else { Ok(()) };
             open.handle.drop_locks(|locker| !locker.is_flock && locker.owner == owner.0);
@@ -331,7 +333,7 @@ impl Filesystem for Requests {
 
     fn release(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
@@ -339,21 +341,21 @@ impl Filesystem for Requests {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let call = self.call("release", ino);
+        let call = self.call(request, "release", ino);
         self.0.release(handle);
         call.done(reply, Ok(()));
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.call("fsync", ino).done(reply, self.opens.get(handle).and_then(|open| open.handle.sync()));
+    fn fsync(&self, request: &Request, ino: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.call(request, "fsync", ino).done(reply, self.opens.get(handle).and_then(|open| open.handle.sync()));
     }
 
-    fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.call("fsyncdir", ino).done(reply, self.filer.store.sync());
+    fn fsyncdir(&self, request: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.call(request, "fsyncdir", ino).done(reply, self.filer.store.sync());
     }
 
-    fn syncfs(&self, _: &Request, ino: INodeNo, reply: ReplyEmpty) {
-        self.call("syncfs", ino).done(reply, self.filer.sync_all());
+    fn syncfs(&self, request: &Request, ino: INodeNo, reply: ReplyEmpty) {
+        self.call(request, "syncfs", ino).done(reply, self.filer.sync_all());
     }
 
     fn fallocate(
@@ -366,7 +368,7 @@ impl Filesystem for Requests {
         mode: FallocateFlags,
         reply: ReplyEmpty,
     ) {
-        let call = self.call("fallocate", ino);
+        let call = self.call(request, "fallocate", ino);
         let zero = mode.intersects(FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_ZERO_RANGE);
         let extend = !mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE);
         let node = self.opens.get(handle).and_then(|open| {
@@ -387,8 +389,16 @@ impl Filesystem for Requests {
         );
     }
 
-    fn lseek(&self, _: &Request, ino: INodeNo, handle: FileHandle, offset: u64, whence: Whence, reply: ReplyLseek) {
-        let call = self.call("lseek", ino);
+    fn lseek(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        whence: Whence,
+        reply: ReplyLseek,
+    ) {
+        let call = self.call(request, "lseek", ino);
         answer!(call, reply, self.opens.get(handle).and_then(|open| open.handle.seek(offset, whence == Whence::Data)), at => reply.offset(at));
     }
 
@@ -427,8 +437,8 @@ impl Filesystem for Requests {
         reply.opened(self.listings.open(), FopenFlags::empty());
     }
 
-    fn readdir(&self, _: &Request, ino: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        let call = self.call("readdir", ino);
+    fn readdir(&self, request: &Request, ino: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {
+        let call = self.call(request, "readdir", ino);
         let listed = self.list(
             (ino, handle, offset),
             reply.remaining_capacity() / DIRENT_BYTES + 1,
@@ -440,8 +450,15 @@ impl Filesystem for Requests {
         answer!(call, reply, listed, () => reply.ok());
     }
 
-    fn readdirplus(&self, _: &Request, ino: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectoryPlus) {
-        let call = self.call("readdir", ino);
+    fn readdirplus(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        let call = self.call(request, "readdir", ino);
         let listed = self.list(
             (ino, handle, offset),
             reply.remaining_capacity() / DIRENT_PLUS_BYTES + 1,
@@ -467,9 +484,9 @@ impl Filesystem for Requests {
         reply.ok();
     }
 
-    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
+    fn statfs(&self, request: &Request, ino: INodeNo, reply: ReplyStatfs) {
         const BLOCK: u64 = 4096;
-        let call = self.call("statfs", ino);
+        let call = self.call(request, "statfs", ino);
         answer!(call, reply, self.filer.capacity(call.subject), (bytes, entries) => {
             let (blocks, free) = (bytes.total.div_ceil(BLOCK), bytes.free / BLOCK);
             reply.statfs(blocks, free, free, entries.total, entries.free, BLOCK as u32, MAX_NAME_BYTES as u32, BLOCK as u32);
@@ -478,7 +495,7 @@ impl Filesystem for Requests {
 
     fn setxattr(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         name: &OsStr,
         value: &[u8],
@@ -487,7 +504,7 @@ impl Filesystem for Requests {
         drop_setgid: bool,
         reply: ReplyEmpty,
     ) {
-        let call = self.call("setxattr", ino);
+        let call = self.call(request, "setxattr", ino);
         let mode = match flags {
             XattrFlags::XATTR_CREATE => XattrMode::Create,
             XattrFlags::XATTR_REPLACE => XattrMode::Replace,
@@ -496,13 +513,13 @@ impl Filesystem for Requests {
         call.done(reply, call.change_xattr(name, Some(value), mode, drop_setgid));
     }
 
-    fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let call = self.call("removexattr", ino);
+    fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let call = self.call(request, "removexattr", ino);
         call.done(reply, call.change_xattr(name, None, XattrMode::Replace, false));
     }
 
-    fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let (call, name) = (self.call("getxattr", ino), name.as_bytes());
+    fn getxattr(&self, request: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        let (call, name) = (self.call(request, "getxattr", ino), name.as_bytes());
         call.sized(
             reply,
             room,
@@ -511,7 +528,7 @@ impl Filesystem for Requests {
     }
 
     fn listxattr(&self, request: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
-        let call = self.call("listxattr", ino);
+        let call = self.call(request, "listxattr", ino);
         let is_shown =
             |name: &&Vec<u8>| is_users_xattr(name) && (request.uid() == Some(0) || !name.starts_with(b"trusted."));
         let names = call.read(|_, node| {
@@ -523,7 +540,7 @@ impl Filesystem for Requests {
 
     fn getlk(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         handle: FileHandle,
         owner: LockOwner,
@@ -532,7 +549,7 @@ impl Filesystem for Requests {
         kind: LockType,
         reply: ReplyLock,
     ) {
-        let call = self.call("getlk", ino);
+        let call = self.call(request, "getlk", ino);
         let wanted = new_lock(Locker { owner: owner.0, is_flock: false, via: handle.0 }, kind, (start, end), 0);
         answer!(call, reply, self.blocker(&wanted), blocker => match blocker {
             Some(lock) => reply.locked(lock.start, lock.end, if lock.kind == LockKind::Shared { LockType::Read } else { LockType::Write }, lock.pid),
@@ -554,7 +571,7 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let locker = Locker { owner: owner.0, is_flock: false, via: handle.0 };
-        self.0.lock(request.request_id().0, ino, new_lock(locker, kind, (start, end), pid), waits, reply);
+        self.0.lock(request, ino, new_lock(locker, kind, (start, end), pid), waits, reply);
     }
 
     fn flock(
@@ -569,6 +586,6 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let locker = Locker { owner: owner.0, is_flock: true, via: handle.0 };
-        self.0.lock(request.request_id().0, ino, new_lock(locker, kind, (0, u64::MAX), pid), waits, reply);
+        self.0.lock(request, ino, new_lock(locker, kind, (0, u64::MAX), pid), waits, reply);
     }
 }

@@ -1,0 +1,149 @@
+//! Cheap wake-ups for a lone, busy caller.
+//!
+//! A program that makes one small request after another spends most of its time waiting for idle cores to wake: first
+//! the worker's, then its own. So once one thread has made a quick run of requests, a single worker *shadows* it: it
+//! moves to the caller's core, and takes the idle scheduling policy, so that the scheduler sees that core as free and
+//! wakes the caller there. The two then take turns on one core, with no wake-up of another and no spinning.
+//!
+//! The other workers stand by, out of the kernel's queue. They end the shadowing when a tick passes without a request
+//! being answered, which covers a caller that has stopped, a slow request, and a shadow that is starved of CPU.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
+
+/// The requests in a row, from one thread, that begin a shadowing. One that fails early doubles this, up to the second.
+const RUN: u32 = 32;
+const LONGEST_RUN: u32 = 1024;
+/// Requests further apart than this, on average, are no run.
+const MAX_GAP: Duration = Duration::from_micros(500);
+const TICK: Duration = Duration::from_millis(2);
+/// The scheduler may move the caller, so the shadow looks for it again after this many requests.
+const FOLLOW_EVERY: u32 = 64;
+
+/// A request that moves this much ends a run: a stream is faster with the caller and the workers side by side.
+const BULK_BYTES: usize = 256 << 10;
+
+/// A worker's part in one request. It is dropped after the reply.
+pub struct Turn<'a> {
+    shadowing: &'a Shadowing,
+    caller: u32,
+    pub moved_bytes: usize,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.shadowing.answered(self.caller, self.moved_bytes);
+    }
+}
+
+struct Shadow {
+    worker: Pid,
+    core: Option<usize>,
+    /// Whether a worker is watching the ticks.
+    watched: bool,
+}
+
+struct State {
+    caller: u32,
+    run: u32,
+    run_began: Instant,
+    needed_run: u32,
+    answered: u64,
+    shadow: Option<Shadow>,
+}
+
+pub struct Shadowing {
+    state: Mutex<State>,
+    ended: Condvar,
+    cores: CpuSet,
+}
+
+fn set_policy(thread: Pid, policy: i32) -> bool {
+    // SAFETY: the parameter outlives the call, which only reads it.
+    unsafe { libc::sched_setscheduler(thread.as_raw_pid(), policy, &libc::sched_param { sched_priority: 0 }) == 0 }
+}
+
+fn core_of(thread: u32) -> Option<usize> {
+    let stat = std::fs::read_to_string(format!("/proc/{thread}/task/{thread}/stat")).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(36)?.parse().ok()
+}
+
+impl Shadowing {
+    /// `None` where it cannot help, or where a thread could not leave the idle policy again, which takes `CAP_SYS_NICE`.
+    pub fn new() -> Option<Self> {
+        let cores = sched_getaffinity(None).ok().filter(|cores| cores.count() > 1)?;
+        let can_return =
+            std::thread::spawn(|| set_policy(gettid(), libc::SCHED_IDLE) && set_policy(gettid(), libc::SCHED_OTHER));
+        let state = State { caller: 0, run: 0, run_began: Instant::now(), needed_run: RUN, answered: 0, shadow: None };
+        can_return.join().ok()?.then(|| Self { state: Mutex::new(state), ended: Condvar::new(), cores })
+    }
+
+    /// For a request of the thread `caller`, or of the kernel's own if that is 0.
+    pub fn turn(&self, caller: u32) -> Turn<'_> {
+        Turn { shadowing: self, caller, moved_bytes: 0 }
+    }
+
+    fn answered(&self, caller: u32, moved_bytes: usize) {
+        let mut state = self.state.lock();
+        state.answered += 1;
+        if (caller != 0 && caller != state.caller) || moved_bytes >= BULK_BYTES {
+            self.end(&mut state);
+            state.caller = caller;
+        }
+        state.run = state.run.wrapping_add(1);
+        let (run, caller, needed_run) = (state.run, state.caller, state.needed_run);
+        match &mut state.shadow {
+            Some(shadow) if shadow.worker != gettid() => self.stand_by(state),
+            Some(shadow) if run % FOLLOW_EVERY == 0 => self.follow(shadow, caller),
+            Some(_) => {}
+            None if run >= needed_run => {
+                if state.run_began.elapsed() < MAX_GAP * run {
+                    state.shadow = Some(Shadow { worker: gettid(), core: None, watched: false });
+                } else {
+                    self.end(&mut state);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn follow(&self, shadow: &mut Shadow, caller: u32) {
+        let core = core_of(caller).filter(|&core| shadow.watched && core < CpuSet::MAX_CPU && self.cores.is_set(core));
+        if let Some(found) = core.filter(|_| core != shadow.core) {
+            let mut only = CpuSet::new();
+            only.set(found);
+            shadow.core = core;
+            let _ = sched_setaffinity(None, &only);
+            set_policy(shadow.worker, libc::SCHED_IDLE);
+        }
+    }
+
+    fn stand_by(&self, mut state: MutexGuard<'_, State>) {
+        if state.shadow.as_mut().is_some_and(|shadow| std::mem::replace(&mut shadow.watched, true)) {
+            return self.ended.wait(&mut state);
+        }
+        loop {
+            let answered = state.answered;
+            if !self.ended.wait_for(&mut state, TICK).timed_out() {
+                return;
+            }
+            if state.answered == answered {
+                return self.end(&mut state);
+            }
+        }
+    }
+
+    fn end(&self, state: &mut State) {
+        if let Some(shadow) = state.shadow.take() {
+            let paid_off = state.run > state.needed_run + 2 * FOLLOW_EVERY;
+            state.needed_run = if paid_off { RUN } else { LONGEST_RUN.min(2 * state.needed_run) };
+            set_policy(shadow.worker, libc::SCHED_OTHER);
+            let _ = sched_setaffinity(Some(shadow.worker), &self.cores);
+            self.ended.notify_all();
+        }
+        (state.run, state.run_began) = (0, Instant::now());
+    }
+}
