@@ -6,6 +6,7 @@ mod compaction;
 mod faults;
 mod filer;
 mod history;
+mod manuals;
 mod mount;
 mod s3;
 mod servers;
