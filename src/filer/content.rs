@@ -62,6 +62,10 @@ impl Txn<'_> {
             Source::Inbox(blob) => self
                 .peek(&ino.inbox_key(extent.span(), blob))?
                 .ok_or_else(|| Error::Damaged("its inbox row is missing".into())),
+            // A whole raw chunk costs nothing to read again, and a stream of them would only flush the cache.
+            Source::Pack(frame) if u64::from(extent.len) == CHUNK_BYTES && frame.stored_len > extent.len => {
+                self.filer.packs.read_uncached(frame)
+            }
             Source::Pack(frame) => self.filer.packs.read(frame),
         };
         let (start, end) = (extent.at as usize, extent.at as usize + extent.len as usize);

@@ -52,7 +52,7 @@ pub struct Txn<'a> {
     /// No quota stops it: what it adds was admitted when it was written, or only moves between accounts.
     pub admitted: bool,
     /// Its rows are many and will not be wanted again, so they stay out of the cache.
-    pub(super) bulk: bool,
+    pub bulk: bool,
     /// How old a cached row may be; zero to read all from the store.
     pub(super) cache_age: Duration,
     /// The moment that it shows, if not the present.

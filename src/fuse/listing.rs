@@ -21,6 +21,8 @@ use crate::settings::VolumePath;
 
 const HASH_BITS: u32 = 39;
 const RECENT_OFFSETS: usize = 16_384;
+/// Listing a larger directory leaves its rows out of the filer's cache, since the kernel keeps what it needs of them.
+const CACHED_CHILDREN: u64 = 1024;
 const SCAN_PAGE_NAMES: usize = 1024;
 const EXPLAIN_EVERY: Duration = Duration::from_secs(10);
 
@@ -86,12 +88,14 @@ impl Mount {
         mut add: impl FnMut(Listed<'_>) -> bool,
     ) -> Result<()> {
         let Some(start) = self.resume_at(self.ino(number), handle, offset)? else { return Ok(()) };
+        let restat = self.filer.restatter();
         let (dir, names, mut nodes) = self.filer.read(|txn| {
             let dir = self.node(txn, number)?;
             if let Some(path) = dir.directory()?.placement.path() {
                 self.explain_refusal(path);
                 return Err(Error::Unlistable);
             }
+            txn.bulk = dir.directory()?.children > CACHED_CHILDREN;
             let names = txn.list(dir.ino, &start, most)?;
             let inos = Vec::from_iter(names.iter().filter(|_| with_nodes).map(|(_, entry)| entry.ino));
             txn.preload_nodes(inos.iter().copied())?;
@@ -108,7 +112,7 @@ impl Mount {
         let (mut batch, mut reached_end) = (Batch::default(), names.len() < most);
         for (name, entry) in names {
             // An inode that cannot be read again is listed without attributes, and its lookup reports why.
-            let node = nodes.next().flatten().and_then(|node| self.filer.restat(node).ok());
+            let node = nodes.next().flatten().and_then(|node| restat(node).ok());
             let offset = offset_after(&name);
             if add(Listed { name: &name, entry, offset, node }) {
                 reached_end = false;

@@ -82,6 +82,7 @@ pub fn mount(
     mount
         .kernel
         .get_or_init(|| Kernel { notifier: session.notifier(), has_epochs: session.notifier().inc_epoch().is_ok() });
+    mountpoint::widen_read_ahead(mountpoint);
     let weak = Arc::downgrade(&mount);
     mount.filer.on_shared(move || weak.upgrade().iter().for_each(|mount| mount.invalidate_all()));
     Ok(Mounted { session, mount, point: mountpoint.into() })

@@ -36,6 +36,14 @@ pub fn device_at(path: &Path) -> Option<Vec<u8>> {
     fields.windows(2).any(|pair| pair == [&b"-"[..], b"fuse.vastfs"]).then(|| fields[2].to_vec())
 }
 
+/// The protocol lets a filesystem only narrow the kernel's read-ahead of 128 KiB, which is one request at a time. This
+/// setting is the mount's own, and goes with it. Only root may change it, and others keep the default.
+pub fn widen_read_ahead(path: &Path) {
+    if let Some(device) = device_at(path) {
+        let _ = std::fs::write(format!("/sys/class/bdi/{}/read_ahead_kb", String::from_utf8_lossy(&device)), "4096");
+    }
+}
+
 /// Checks a mount point, without making it, and returns its absolute form. `volume_paths` must stay reachable.
 pub fn prepare<'a>(mountpoint: &Path, volume_paths: impl IntoIterator<Item = &'a Path>) -> Result<PathBuf> {
     let resolved = resolve(mountpoint)?;

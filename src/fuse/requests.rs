@@ -68,14 +68,14 @@ impl Filesystem for Requests {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let call = self.call(request, "lookup", parent);
+        let (call, restat) = (self.call(request, "lookup", parent), self.filer.restatter());
         let found = call.read(|txn, dir| Ok(txn.lookup(dir.ino, name.as_bytes())?.ok_or_else(|| self.attr(dir))));
         if let Ok(found) = &found {
             let ino = found.as_ref().ok().map(|node| node.ino);
             self.opens.retries.note_lookup(request.pid(), call.subject, name.as_bytes(), ino);
         }
         answer!(call, reply, found, found => match found {
-            Ok(node) => call.entry(reply, self.filer.restat(node)),
+            Ok(node) => call.entry(reply, restat(node)),
             Err(any) => reply.entry(&call.ttl(), &FileAttr { ino: INodeNo(0), ..any }, Generation(0)),
         });
     }

@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_millis(2);
 const FOLLOW_EVERY: u32 = 64;
 
 /// A request that moves this much ends a run: a stream is faster with the caller and the workers side by side.
-const BULK_BYTES: usize = 256 << 10;
+const BULK_BYTES: usize = 128 << 10;
 
 /// A worker's part in one request. It is dropped after the reply.
 pub struct Turn<'a> {

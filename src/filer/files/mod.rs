@@ -5,7 +5,7 @@ mod pending;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -48,6 +48,8 @@ pub(super) struct OpenFiles {
     table: Mutex<Table>,
     reprieved: Condvar,
     dirty_bytes: AtomicUsize,
+    /// How often a file has left the table.
+    closings: AtomicUsize,
 }
 
 /// While it lives, the file cannot be opened.
@@ -139,6 +141,15 @@ impl Filer {
                 self.stat(node.ino).or_else(|error| if error == Error::Stale { Ok(node) } else { Err(error) })
             }
             _ => Ok(node),
+        }
+    }
+
+    /// [`restat`](Self::restat) for inodes that are read after this call, which spares most of them a second read.
+    pub fn restatter(&self) -> impl Fn(Node) -> Result<Node> {
+        let closings = self.files.closings.load(SeqCst);
+        move |node| match self.files.is_open(node.ino) || self.files.closings.load(SeqCst) != closings {
+            true => self.restat(node),
+            false => Ok(node),
         }
     }
 
@@ -272,6 +283,7 @@ impl Drop for Handle {
         let mut table = self.filer.files.table.lock();
         if is_last(&table) {
             table.open.remove(&self.file.ino);
+            self.filer.files.closings.fetch_add(1, SeqCst);
             pending.clear(&self.filer);
         } else if let Some((_, handles)) = table.open.get_mut(&self.file.ino) {
             *handles -= 1;

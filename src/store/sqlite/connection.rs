@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::wal;
+use super::{gather, wal};
 use crate::error::{At, Error, Result};
 
 /// How long to wait for another process's write lock: this many naps, which come to about a minute.
@@ -103,8 +103,11 @@ impl Database {
 }
 
 fn connect(path: &Path, cache_kib: u32) -> rusqlite::Result<Connection> {
-    let mut db =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut db = Connection::open_with_flags_and_vfs(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        gather::file_layer(),
+    )?;
     db.busy_handler(Some(nap))?;
     db.set_prepared_statement_cache_capacity(32);
     db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -{cache_kib};"))?;
@@ -151,7 +154,7 @@ fn within<T>(
     work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
 ) -> rusqlite::Result<T> {
     db.prepare_cached(begin)?.execute([])?;
-    let result = work(db).and_then(|value| db.prepare_cached("COMMIT")?.execute([]).map(|_| value));
+    let result = work(db).and_then(|value| gather::during(|| db.prepare_cached("COMMIT")?.execute([])).map(|_| value));
     if !db.is_autocommit() {
         db.execute_batch("ROLLBACK")?;
     }

@@ -6,6 +6,7 @@
 //! | `tracked` | kind, partition hash, row key | tracked rows, in order of arrival, since inbox rows are large |
 
 mod connection;
+mod gather;
 mod reserve;
 mod wal;
 
