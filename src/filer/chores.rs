@@ -110,7 +110,11 @@ impl Filer {
             while filer.pause(TICK) {
                 let sweeps = swept_at.is_none_or(|at| at.elapsed() >= SWEEP_EVERY);
                 swept_at = if sweeps { Some(Instant::now()) } else { swept_at };
-                let failure = filer.settle_if_due().and(if sweeps { filer.sweep() } else { Ok(()) }).err();
+                let failure = filer
+                    .settle_if_due()
+                    .and(filer.record_freed())
+                    .and(if sweeps { filer.sweep() } else { Ok(()) })
+                    .err();
                 if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
                     log::warn!("background work, to be tried again: {error}");
                 }
@@ -147,7 +151,6 @@ impl Filer {
             ),
             when_due(&chores.orphans_due, || self.reap_orphans(REAP_AFTER)),
             self.adopt_own_claims(),
-            self.record_freed(),
             if maintains && !was_busy {
                 when_due(&chores.tidying_due, || self.store.tidy(false).map(|()| false))
             } else {
