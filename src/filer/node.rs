@@ -1,11 +1,16 @@
 //! Reading, writing and numbering inodes within a transaction.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::Txn;
-use super::rows::{Body, Directory, File, Ino, Inode, Link, Timestamp, kind};
+use super::rows::{Body, Directory, File, Ino, Inode, Link, Timestamp, kind, split_stamp};
 use crate::error::{Error, Result};
-use crate::store::Partition;
+use crate::store::{Partition, Range};
+
+/// So many inodes, with numbers no further apart than the gap, are read as one range.
+const MIN_RUN: usize = 8;
+const MAX_RUN_GAP: u64 = 4;
 
 /// An inode with its number.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -102,6 +107,33 @@ impl Txn<'_> {
 
     pub fn preload_nodes(&mut self, inos: impl IntoIterator<Item = Ino>) -> Result<()> {
         self.preload(&Vec::from_iter(inos.into_iter().map(|ino| ino.key(kind::INODE))))
+    }
+
+    /// Many inodes that the commit does not depend on. A bulk transaction keeps none of them, and reads those that were
+    /// made together as ranges, which costs a store far less than finding each.
+    pub fn find_nodes(&mut self, inos: &[Ino]) -> Result<Vec<Option<Node>>> {
+        if !self.bulk || self.at.is_some() || self.written().next().is_some() {
+            self.preload_nodes(inos.iter().copied())?;
+            return inos.iter().map(|&ino| self.find_node(ino)).collect();
+        }
+        let mut sorted = inos.to_vec();
+        sorted.sort_unstable();
+        let (mut ranges, mut keys) = (Vec::new(), Vec::new());
+        for run in sorted.chunk_by(|a, b| a.partition() == b.partition() && b.0 - a.0 <= MAX_RUN_GAP) {
+            match run {
+                [first, .., last] if run.len() >= MIN_RUN => {
+                    let up_to_last = Range::under(last.key(kind::INODE), (last.0 - first.0) as usize + 1);
+                    ranges.push(Range { start: first.key(kind::INODE).row, ..up_to_last });
+                }
+                _ => keys.extend(run.iter().map(|ino| ino.key(kind::INODE))),
+            }
+        }
+        let values = self.filer.store.get(&keys)?;
+        let singles = keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?)));
+        let found = self.filer.store.ranges(&ranges)?.into_iter().flatten().chain(singles);
+        let found: HashMap<_, _> = found.map(|(key, value)| Ok((Ino::of(&key)?, value))).collect::<Result<_>>()?;
+        let decode = |&ino| found.get(&ino).map_or(Ok(None), |value| Node::decode(ino, split_stamp(value)?.1));
+        inos.iter().map(decode).collect()
     }
 
     /// Changes an inode, and charges its directories for any change in size or names. Since that writes those

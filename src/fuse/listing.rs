@@ -98,8 +98,7 @@ impl Mount {
             txn.bulk = dir.directory()?.children > CACHED_CHILDREN;
             let names = txn.list(dir.ino, &start, most)?;
             let inos = Vec::from_iter(names.iter().filter(|_| with_nodes).map(|(_, entry)| entry.ino));
-            txn.preload_nodes(inos.iter().copied())?;
-            Ok((dir, names, inos.into_iter().map(|ino| txn.find_node(ino)).collect::<Result<Vec<_>>>()?.into_iter()))
+            Ok((dir, names, txn.find_nodes(&inos)?.into_iter()))
         })?;
         let parent = dir.parent().filter(|_| dir.ino != self.root).map_or(dir.ino, |link| link.dir);
         for (name, ino, after) in [(&b"."[..], dir.ino, 1), (b"..", parent, 2)] {

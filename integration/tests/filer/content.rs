@@ -130,3 +130,20 @@ fn the_attributes_of_a_file_stay_few_enough_for_one_commit_to_delete() {
     assert!(matches!(set(16, 129), Err(Error::Full(_))));
     assert_eq!([set(16, 128), set(0, 1000), set(17, 129)], [Ok(()), Ok(()), Ok(())]);
 }
+
+#[test]
+fn inodes_read_in_bulk_are_those_read_one_by_one() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    let filer = volume.open();
+    let mut inos = Vec::from_iter((0..60).map(|i| filer.create(&format!("/file-{i}")).unwrap().ino()));
+    inos.extend([inos[3], filer.node("/big").unwrap().ino, vastfs::filer::rows::Ino(inos[59].0 + 1)]);
+    inos.drain(40..55);
+    let read = |bulk| {
+        filer.read(|txn| {
+            txn.bulk = bulk;
+            txn.find_nodes(&inos)
+        })
+    };
+    assert_eq!(read(true).unwrap().iter().flatten().count(), inos.len() - 1);
+    assert_eq!(read(true), read(false));
+}

@@ -95,12 +95,11 @@ impl Filer {
         self.descend(branching(self.read_nodes(&tops)?), |names| subdirectories(names).map(branching), report)
     }
 
-    /// Those of the inodes that still exist, fresh from the store in one round trip.
+    /// Those of the inodes that still exist, fresh from the store.
     pub fn read_nodes(&self, inos: &[Ino]) -> Result<Vec<Node>> {
         self.read_fresh(|txn| {
             txn.bulk = true;
-            txn.preload_nodes(inos.iter().copied())?;
-            inos.iter().filter_map(|&ino| txn.find_node(ino).transpose()).collect()
+            Ok(txn.find_nodes(inos)?.into_iter().flatten().collect())
         })
     }
 
