@@ -80,12 +80,11 @@ unsafe extern "C" fn open(
 /// `file` must be an open WAL file.
 unsafe fn write_through(file: *mut sqlite3_file, bytes: &[u8], offset: i64) -> c_int {
     let write = METHODS.wait()[0].xWrite.expect("a file can be written");
-    // SAFETY: the caller vouches for the file, and the bytes outlive the call.
     if bytes.is_empty() {
-        SQLITE_OK
-    } else {
-        unsafe { write(file, bytes.as_ptr().cast(), bytes.len() as c_int, offset) }
+        return SQLITE_OK;
     }
+    // SAFETY: the caller vouches for the file, and the bytes outlive the call.
+    unsafe { write(file, bytes.as_ptr().cast(), bytes.len() as c_int, offset) }
 }
 
 impl Held {
