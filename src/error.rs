@@ -83,6 +83,11 @@ impl Error {
         }
     }
 
+    /// The operating system would not start a thread.
+    pub fn no_thread(error: io::Error) -> Self {
+        Self::Io(format!("starting a thread: {error}"))
+    }
+
     /// For people: puts the path or name that the error concerns before its text.
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
         let text = format!("{subject}: {self}");

@@ -77,7 +77,7 @@ impl Filer {
     pub fn spawn(self: &Arc<Self>, name: &str, run: impl FnOnce(&Arc<Self>) + Send + 'static) -> Result<()> {
         let filer = self.clone();
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || run(&filer));
-        self.chores.threads.lock().push(thread.map_err(|error| Error::Io(format!("starting a thread: {error}")))?);
+        self.chores.threads.lock().push(thread.map_err(Error::no_thread)?);
         Ok(())
     }
 

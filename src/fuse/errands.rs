@@ -15,7 +15,7 @@ impl Errands {
         let (sender, queue) = channel::<Errand>();
         let thread = std::thread::Builder::new().name("errands".into());
         let started = thread.spawn(move || queue.into_iter().for_each(|errand| errand()));
-        started.map(|_| Self(sender)).map_err(|error| Error::Io(format!("starting a thread: {error}")))
+        started.map(|_| Self(sender)).map_err(Error::no_thread)
     }
 
     pub fn run(&self, errand: impl FnOnce() + Send + 'static) {

@@ -157,7 +157,7 @@ impl<'a> Pace<'a> {
             };
             let (value, time) = std::thread::scope(|scope| {
                 let thread = std::thread::Builder::new().spawn_scoped(scope, timed);
-                let thread = thread.map_err(|error| Error::Io(format!("starting a thread: {error}")))?;
+                let thread = thread.map_err(Error::no_thread)?;
                 Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             })?;
             self.lent.set(self.lent.get() + time);
