@@ -1,35 +1,111 @@
-//! Commits that land after their process has lost its lease, as when it is paused just before it sends one.
+//! Commits that arrive after their process has lost its lease, as when it is paused just before it sends one.
 //!
-//! Others may have changed the layout or the history by then, without waiting for it. Where it costs no round trip, each
-//! commit checks the lease's `FENCE` row, which revoking deletes, so such a commit fails and is done again. Any other
-//! commit is reviewed afterwards.
+//! Others may have changed the layout or the history by then, without waiting for it. So each commit checks a row that
+//! revoking changes, at no cost in round trips, and a late one fails and is done again:
+//!
+//! - In a main store that commits across partitions, that is the lease's `FENCE` row, which goes with the lease.
+//! - Elsewhere it is the nearest *gate*, which must hold the process's *level*. Gates only rise. Whoever revokes a silent
+//!   lease first raises them all above the highest, and a process takes a higher level only after it has seen that level
+//!   and then changed its lease row. So either that change stops the revoking, or the level is below every gate.
+//! - Cassandra has neither, and there a commit is reviewed afterwards.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
 
 use super::rows::{LeaseId, SYSTEM, kind};
 use super::{Filer, State};
+use crate::codec::Reader;
 use crate::error::Result;
-use crate::store::Commit;
+use crate::store::{Commit, Key, Outcome, Partition};
+
+/// A gate that was never raised has no row.
+fn stored_level(level: u64) -> Option<Bytes> {
+    (level > 0).then(|| Bytes::copy_from_slice(&level.to_be_bytes()))
+}
 
 impl Filer {
     /// Whether a commit in any partition of the main store can check a row of the system's.
     pub(super) fn has_fences(&self) -> bool {
-        self.store.traits().spans_partitions
+        self.store.gates(SYSTEM.store) == 1
     }
 
-    fn can_fence(&self, commit: &Commit) -> bool {
-        commit.writes.first().is_some_and(|(key, _)| key.partition.store == SYSTEM.store) && self.has_fences()
+    /// The gates that are in use in a store.
+    fn gate_count(&self, store: u8) -> u32 {
+        if store == SYSTEM.store && self.has_fences() { 0 } else { self.store.gates(store) }
     }
 
-    /// Makes a commit depend on the lease that it was prepared under, if it can.
+    /// Makes a commit depend on the lease that it was prepared under, if it can. Before sending it, the caller must see
+    /// that the process still has that lease, for the level may be that of a later one.
     pub(super) fn fence(&self, state: &State, commit: &mut Commit) {
-        if self.can_fence(commit) {
-            commit.checks.push((state.lease.key(kind::FENCE), Some(Default::default())));
+        let Some(store) = commit.writes.first().map(|(key, _)| key.partition.store) else { return };
+        let partitions = match self.gate_count(store) {
+            0 if store == SYSTEM.store && self.has_fences() => {
+                return commit.checks.push((state.lease.key(kind::FENCE), Some(Bytes::new())));
+            }
+            0 => return,
+            1 => BTreeSet::from([Partition { store, hash: 0 }]),
+            _ => commit.keys().map(|key| key.partition).collect(),
+        };
+        let level = stored_level(self.lease.level());
+        commit.checks.extend(partitions.into_iter().map(|partition| (Key::gate(partition), level.clone())));
+    }
+
+    /// For commits that conflicted, in case their gates were the cause: brings the level and those gates together.
+    pub(super) fn meet_gates<'a>(&self, commits: impl IntoIterator<Item = &'a Commit>) -> Result<()> {
+        let gates = BTreeSet::from_iter(commits.into_iter().flat_map(Commit::keys).filter(|key| key.is_gate()));
+        let gates = self.read_gates(gates.into_iter().cloned().collect())?;
+        if let Some(highest) = highest(&gates).filter(|&highest| highest > self.lease.level()) {
+            self.take_level(highest)?;
+        }
+        // A gate is behind if a revoker stopped halfway, or a failover lost its write.
+        self.raise(gates, self.lease.level())
+    }
+
+    /// Shuts out every commit that has been prepared so far, by any process.
+    pub(super) fn raise_gates(&self) -> Result<()> {
+        // A store that another process has added since this one started is out of reach, so this fails.
+        let stores = 0..self.state().volume.locations.len() as u8;
+        let gates = stores.flat_map(|store| {
+            let count = u64::from(self.gate_count(store));
+            (0..count).map(move |run| Key::gate(Partition { store, hash: ((run << 32) / count) as u32 }))
+        });
+        let gates = self.read_gates(gates.collect())?;
+        let level = highest(&gates).unwrap_or_default().saturating_add(1);
+        self.raise(gates, level)
+    }
+
+    fn read_gates(&self, keys: Vec<Key>) -> Result<Vec<(Key, u64)>> {
+        let level = |value: Option<Bytes>| value.map_or(Ok(0), |value| Reader::new("a gate", &value).fixed(8));
+        let values = self.store.get(&keys)?;
+        keys.into_iter().zip(values).map(|(key, value)| Ok((key, level(value)?))).collect()
+    }
+
+    /// Returns once none of the gates is below `level`.
+    fn raise(&self, mut gates: Vec<(Key, u64)>, level: u64) -> Result<()> {
+        loop {
+            gates.retain(|(_, found)| *found < level);
+            if gates.is_empty() {
+                return Ok(());
+            }
+            let commits = Vec::from_iter(gates.iter().map(|(key, found)| Commit {
+                checks: vec![(key.clone(), stored_level(*found))],
+                writes: vec![(key.clone(), stored_level(level))],
+                urgent: true,
+            }));
+            let mut contended = Vec::new();
+            for ((key, _), outcome) in gates.into_iter().zip(self.store.commit(&commits)) {
+                contended.extend((outcome? == Outcome::Conflict).then_some(key));
+            }
+            gates = self.read_gates(contended)?;
         }
     }
 
     /// For a commit that was prepared under `lease`, and applied. If that may have been too late, it moves any name that
     /// a conversion has missed. The caller must hold no turn.
     pub(super) fn review(&self, lease: LeaseId, commit: &Commit) -> Result<()> {
-        if self.can_fence(commit) || !commit.writes.iter().any(|(key, _)| kind::is_versioned(key.kind())) {
+        let changed = commit.writes.iter().find(|(key, _)| kind::is_versioned(key.kind()));
+        if changed.is_none_or(|(key, _)| self.store.gates(key.partition.store) > 0) {
             return Ok(());
         }
         let state = self.confirmed_state()?;
@@ -46,4 +122,8 @@ impl Filer {
         let mut hashed = commit.writes.iter().filter(|(key, value)| key.kind() == kind::HASHED_NAME && value.is_some());
         hashed.try_for_each(|(key, _)| self.rescue_name(key))
     }
+}
+
+fn highest(gates: &[(Key, u64)]) -> Option<u64> {
+    gates.iter().map(|(_, level)| *level).max()
 }

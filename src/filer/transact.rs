@@ -114,6 +114,9 @@ impl Filer {
                 drop(turn);
                 return self.review(lease, &commit).map(|()| value);
             }
+            if attempts.failed > 0 {
+                self.meet_gates([&commit])?;
+            }
             attempts.again()?;
         }
     }
@@ -162,13 +165,13 @@ impl Filer {
             if self.has_lost_lease(&state)? {
                 return Ok(());
             }
-            let (ticket, mut applied) = (self.cache.ticket(), Vec::new());
+            let (ticket, mut applied, mut refused) = (self.cache.ticket(), Vec::new(), Vec::new());
             for (((txn, value, result), commit), outcome) in
                 prepared.into_iter().zip(&commits).zip(self.store.commit(&commits))
             {
                 match self.conclude(txn, ticket, commit, outcome) {
                     Ok(true) => applied.push((commit, value, result)),
-                    Ok(false) => contended.extend(commit.writes.first().map(|(key, _)| cache::stripe(key.partition))),
+                    Ok(false) => refused.push(commit),
                     Err(error) => *result = Some(Err(error)),
                 }
             }
@@ -176,7 +179,9 @@ impl Filer {
             for (commit, value, result) in applied {
                 *result = Some(self.review(state.lease, commit).map(|()| value));
             }
-            Ok(())
+            let first_writes = refused.iter().filter_map(|commit| commit.writes.first());
+            contended.extend(first_writes.map(|(key, _)| cache::stripe(key.partition)));
+            if fresh { self.meet_gates(refused) } else { Ok(()) }
         };
         while results.iter().any(Option::is_none) {
             if let Err(error) = round(&mut results, attempts.failed).and_then(|()| attempts.again()) {

@@ -29,6 +29,10 @@ pub struct Partition {
 /// They are read by key alone, never by range or walk. No kind is 0xff.
 pub const FIRST_TRACKED_KIND: u8 = 0xf0;
 
+/// The kind of a *gate*: a row that a run of partitions shares, so that any commit can check one at no cost in round
+/// trips. [`Store::gates`] says how many there are. A commit may write one only by itself, and no call lists them.
+pub const GATE_KIND: u8 = 0xfe;
+
 /// Callers keep every value at or under this size.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 
@@ -40,6 +44,14 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn gate(partition: Partition) -> Self {
+        Self { partition, row: vec![GATE_KIND] }
+    }
+
+    pub fn is_gate(&self) -> bool {
+        self.row == [GATE_KIND]
+    }
+
     pub fn kind(&self) -> u8 {
         self.row.first().copied().unwrap_or_default()
     }
@@ -173,6 +185,13 @@ pub trait Store: Send + Sync {
     fn stored_bytes(&self) -> Result<Option<u64>>;
 
     fn traits(&self) -> Traits;
+
+    /// Into how many equal runs the partitions fall, each with a gate. A store's only gate is in partition 0. If it has
+    /// more, each is in every partition of its run, and a commit must check it in each partition that it touches. The
+    /// store may then pass over all of those checks but one.
+    fn gates(&self, _store: u8) -> u32 {
+        self.traits().spans_partitions.into()
+    }
 }
 
 /// The single forms of the batched calls.

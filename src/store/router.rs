@@ -86,6 +86,11 @@ impl Store for Router {
             can_fail_over: self.0.iter().any(|store| store.traits().can_fail_over),
         }
     }
+
+    /// A store that is not in the settings is taken to have one, which then cannot be read.
+    fn gates(&self, number: u8) -> u32 {
+        self.store(number).map_or(1, |store| store.gates(number))
+    }
 }
 
 fn only_store(commit: &Commit) -> Result<u8> {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use vastfs::error::{Error, Result};
-use vastfs::filer::rows::{Ino, kind};
+use vastfs::filer::rows::Ino;
 use vastfs::filer::{Filer, Handle, Lock, LockKind, Locker, New, Node, Position, Rename};
 use vastfs::store::Key;
 
@@ -105,12 +105,10 @@ pub trait Client {
     /// Does to another filer what happens to a process that is paused for too long.
     fn revoke(&self, other: &Filer) {
         let lease = other.state().lease;
-        let keys = [lease.seat_key(), lease.key(kind::PINS), lease.key(kind::FENCE)];
-        let delete = |txn: &mut vastfs::filer::Txn<'_>| {
-            keys.iter().for_each(|key| txn.set(key.clone(), None));
-            Ok(())
-        };
-        self.filer().transact(delete).unwrap();
+        let row = || self.filer().store.get_one(&lease.seat_key()).unwrap();
+        while let Some(row) = row().filter(|row| lease.is_seated(Some(row)).unwrap()) {
+            self.filer().revoke_silent(&[row]).unwrap();
+        }
     }
 }
 

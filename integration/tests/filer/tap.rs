@@ -103,4 +103,7 @@ impl Store for Tap {
     fn traits(&self) -> Traits {
         self.store.traits()
     }
+    fn gates(&self, number: u8) -> u32 {
+        self.store.gates(number)
+    }
 }

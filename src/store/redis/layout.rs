@@ -128,9 +128,9 @@ pub fn join(partition: Partition, row: &[u8]) -> Vec<u8> {
     [&partition.hash.to_be_bytes()[1..], row].concat()
 }
 
-/// The key of a row in its tree. That of a tracked row begins with its kind.
+/// The key of a row in its tree. That of a tracked row begins with its kind. A place has one gate.
 pub fn stored_key(key: &Key) -> Vec<u8> {
-    let mut stored = join(key.partition, &key.row);
+    let mut stored = join(if key.is_gate() { Partition::default() } else { key.partition }, &key.row);
     if key.is_tracked() {
         stored[..4].rotate_right(1);
     }

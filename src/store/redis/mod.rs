@@ -7,7 +7,7 @@
 //! | | `t` | the root of the index of tracked rows: kind, partition, rest of the row key |
 //! | | `c` | the root of the tree of receipts for commits |
 //! | | a number; `n` | a page of one of the trees; the last number given to a page |
-//! | | a root's letter, then a key | a tracked row, or a value that is too long for a page |
+//! | | a root's letter, then a key | a tracked row, the gate, or a value that is too long for a page |
 //!
 //! Every place has `n` from the moment that the store is made, and nothing counts as absent unless `n` is there. So a
 //! server that has lost its data gives errors. A store that is made again in its stead has another id.
@@ -98,6 +98,10 @@ impl Store for Redis {
 
     fn traits(&self) -> Traits {
         self.traits
+    }
+
+    fn gates(&self, _store: u8) -> u32 {
+        if self.traits.spans_partitions { 1 } else { self.layout.places.len() as u32 }
     }
 }
 

@@ -134,10 +134,11 @@ fn choose(commits: &[Commit], open: &[usize]) -> Vec<(usize, Plan)> {
         unchecked(commit).for_each(|key| weights.entry(key.partition).or_default().0 = true);
         let (home, _) =
             weights.into_iter().max_by_key(|&(partition, weight)| (sharers[&partition], weight, partition))?;
-        if commit.keys().any(|key| held.get(key).is_some_and(|&by_intent| by_intent || key.partition != home)) {
+        let rows = || commit.keys().filter(|key| !key.is_gate());
+        if rows().any(|key| held.get(key).is_some_and(|&by_intent| by_intent || key.partition != home)) {
             return None;
         }
-        held.extend(commit.keys().map(|key| (key, key.partition != home)));
+        held.extend(rows().map(|key| (key, key.partition != home)));
         Some((i, Plan::new(commit, home)))
     });
     chosen.collect()

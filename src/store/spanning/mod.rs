@@ -147,6 +147,10 @@ impl Store for Spanning {
     fn traits(&self) -> Traits {
         Traits { spans_partitions: false, ..self.inner.traits() }
     }
+
+    fn gates(&self, store: u8) -> u32 {
+        self.inner.gates(store)
+    }
 }
 
 impl Drop for Spanning {

@@ -22,7 +22,9 @@ pub struct Plan {
 impl Plan {
     pub fn new(commit: &Commit, home: Partition) -> Self {
         let part = |at_home: bool| {
-            let belongs = |(key, _): &&(Key, Option<Bytes>)| (key.partition == home) == at_home;
+            // No intent may hold a gate, which is shared. The one at home is checked as the commit takes effect.
+            let belongs =
+                |(key, _): &&(Key, _)| if key.partition == home { at_home } else { !at_home && !key.is_gate() };
             let pick = |entries: &[_]| entries.iter().filter(belongs).cloned().collect();
             Commit { checks: pick(&commit.checks), writes: pick(&commit.writes), urgent: commit.urgent }
         };

@@ -1,6 +1,8 @@
 -- Changes to a tree. They stay in the script's memory until `save`, so an error before then writes nothing.
 -- With its header, a full page just fits one of the allocator's sizes.
 local PAGE_BYTES, INLINE_BYTES = 1530, 255
+-- The gate is kept out of the index, so that a place with no work in progress has none.
+local GATE = '\254\0\0\0'
 local insert, remove = table.insert, table.remove
 
 -- A value of false deletes the row.
@@ -15,6 +17,7 @@ local function put(tree, key, value)
     tree.own = tree.own or {}
     tree.own[field], tree.fields[field] = true, (tree.root == 't' or stored == true) and value
   end
+  if tree.root == 't' and key == GATE then return end
   if found and value then
     leaf[i + 1] = stored
   elseif found then

@@ -9,8 +9,12 @@
 //! observer's own clock. Its holder, if it was only paused, takes a new one, distrusts all that it had cached,
 //! and begins no work until the others have heard that it is back.
 
+mod roster;
+
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,16 +22,18 @@ use parking_lot::{Mutex, RwLock};
 
 use super::Filer;
 use super::process::uptime;
-use super::rows::{LeaseId, LeaseRow, Pins, Process, SYSTEM, Stamp, VolumeRow, kind};
+use super::rows::{LeaseId, LeaseRow, Pins, Process, Stamp, VolumeRow, kind};
 use crate::error::{Error, Result};
-use crate::store::{Commit, Outcome, Range, Store};
+use crate::store::{Commit, Outcome};
+use roster::{Roster, ending, find_seat, unless_full};
 
 /// Beside other writers, no cached row is older than this.
 pub const MAX_CACHE_AGE: Duration = Duration::from_millis(250);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const BEAT_EVERY: Duration = Duration::from_secs(2);
 const EXPIRES_AFTER: Duration = Duration::from_secs(15);
-/// Work does not begin under a state that was last confirmed longer ago than this.
+/// Work does not begin under a state that was last confirmed longer ago than this. Beside others, a lease is confirmed
+/// only if its row was written no longer ago than this either, so trust ends well before it can expire.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
 const MAX_RETURN_WAIT: Duration = Duration::from_secs(30);
 const MAX_EPOCH_WAIT: Duration = Duration::from_secs(120);
@@ -47,7 +53,8 @@ pub struct State {
 struct Keeper {
     /// This process's row, as the store last showed it.
     stored: Option<Bytes>,
-    written_at: Option<Instant>,
+    /// The [`uptime`] at which it sent its row last.
+    written_at: Option<Duration>,
     refreshed_at: Option<Duration>,
     /// The lease that it has asked for and is yet to use. Asking again after an error leaves no second row.
     joining: Option<LeaseId>,
@@ -60,11 +67,22 @@ struct Keeper {
     must_invalidate: bool,
 }
 
+impl Keeper {
+    fn wrote_within(&self, time: Duration) -> bool {
+        self.written_at.is_some_and(|at| uptime() < at + time)
+    }
+
+    fn own_row(&self) -> Result<Option<LeaseRow>> {
+        self.stored.as_deref().map(LeaseRow::decode).transpose()
+    }
+}
+
 pub(super) struct Lease {
     process: Process,
     /// With the [`uptime`] at which the store last confirmed it.
     state: RwLock<(Arc<State>, Option<Duration>)>,
     keeper: Mutex<Keeper>,
+    level: AtomicU64,
     on_shared: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
@@ -82,37 +100,20 @@ impl Lease {
             process: Process::current(),
             state: RwLock::new((Arc::new(state), None)),
             keeper: Mutex::default(),
+            level: AtomicU64::new(0),
             on_shared: OnceLock::new(),
         }
     }
-}
 
-type Roster = Vec<(LeaseId, LeaseRow, Bytes)>;
+    /// What its commits expect of the gates; see `fence`.
+    pub fn level(&self) -> u64 {
+        self.level.load(SeqCst)
+    }
 
-fn read_roster(store: &dyn Store) -> Result<(Option<Bytes>, Roster)> {
-    let found = store.range(&Range {
-        partition: SYSTEM,
-        start: vec![kind::VOLUME],
-        end: vec![kind::PINS],
-        limit: usize::from(LeaseId::SEATS) + 1,
-    })?;
-    let (volume, leases): (Vec<_>, Vec<_>) = found.into_iter().partition(|(key, _)| key.kind() == kind::VOLUME);
-    let leases = leases.into_iter().map(|(_, value)| LeaseRow::decode(&value).map(|row| (row.id, row, value)));
-    Ok((volume.into_iter().next().map(|(_, value)| value), leases.collect::<Result<_>>()?))
-}
-
-/// Ends a lease whose row is still `stored`.
-fn ending(lease: LeaseId, stored: Bytes) -> Commit {
-    let writes = [lease.seat_key(), lease.key(kind::PINS), lease.key(kind::FENCE)].map(|key| (key, None)).into();
-    Commit { checks: vec![(lease.seat_key(), Some(stored))], writes, urgent: true }
-}
-
-/// A new lease in the first free seat, or the one that was `asked` for if its seat is still free.
-fn find_seat(roster: &Roster, asked: Option<LeaseId>) -> Result<LeaseId> {
-    let is_free = |seat: u16| roster.binary_search_by_key(&seat, |(id, ..)| id.seat()).is_err();
-    let found = asked.filter(|lease| is_free(lease.seat()));
-    let found = found.or_else(|| (0..LeaseId::SEATS).find(|&seat| is_free(seat)).map(LeaseId::random));
-    found.ok_or_else(|| Error::Refused(format!("{} processes have the volume open, which is the limit", roster.len())))
+    /// Makes work wait until the store has confirmed a lease again.
+    fn distrust(&self) {
+        self.state.write().1 = None;
+    }
 }
 
 impl Filer {
@@ -129,7 +130,7 @@ impl Filer {
             return Ok(state);
         }
         // Threads do not queue up for the keeper's lock while the store is away.
-        read_roster(&*self.store)?;
+        roster::read(&*self.store)?;
         let began = Instant::now();
         while began.elapsed() < MAX_RETURN_WAIT {
             let mut keeper = self.lease.keeper.lock();
@@ -152,7 +153,7 @@ impl Filer {
 
     /// The processes that have the volume open, this one included.
     pub fn leases(&self) -> Result<Vec<(LeaseId, LeaseRow)>> {
-        Ok(read_roster(&*self.store)?.1.into_iter().map(|(id, row, _)| (id, row)).collect())
+        Ok(roster::read(&*self.store)?.1.into_iter().map(|(id, row, _)| (id, row)).collect())
     }
 
     /// Changes the volume row, and returns the leases once all work in every process obeys it. The caller must hold no
@@ -172,6 +173,11 @@ impl Filer {
         let began = Instant::now();
         loop {
             self.keep_lease()?;
+            // The keeper's thread, which would do this, ends first when the volume closes.
+            if self.is_stopping() {
+                let silent = self.lease.keeper.lock().silent_rows();
+                self.revoke_silent(&silent)?;
+            }
             let leases = self.leases()?;
             let Some((_, late)) = leases.iter().find(|(_, lease)| lease.acknowledged < epoch) else {
                 return Ok(leases);
@@ -187,15 +193,31 @@ impl Filer {
         }
     }
 
+    /// Silent leases are revoked on another thread, so that a server that does not answer holds up no renewal.
     pub(super) fn run_keeper(&self) {
-        let mut failing = false;
-        while self.pause(POLL_EVERY) {
-            let result = self.keep_lease();
-            if let (Err(error), false) = (&result, failing) {
-                log::warn!("renewing the lease: {error}");
+        let (mut renewal_fails, mut revoking_fails) = (false, false);
+        let report = |what: &str, result: Result<()>, was_failing: &mut bool| {
+            if let (Err(error), false) = (&result, std::mem::replace(was_failing, result.is_err())) {
+                log::warn!("{what}: {error}");
             }
-            failing = result.is_err();
-        }
+        };
+        std::thread::scope(|scope| {
+            let mut revoker: Option<ScopedJoinHandle<'_, Result<()>>> = None;
+            while self.pause(POLL_EVERY) {
+                let ended = revoker.take_if(|thread| thread.is_finished()).and_then(|thread| thread.join().ok());
+                ended.into_iter().for_each(|result| report("revoking a lease", result, &mut revoking_fails));
+                let renewed = self.keep_lease().and_then(|()| {
+                    let silent = self.lease.keeper.lock().silent_rows();
+                    if revoker.is_none() && !silent.is_empty() {
+                        let thread = std::thread::Builder::new().name("revoker".into());
+                        let thread = thread.spawn_scoped(scope, move || self.revoke_silent(&silent));
+                        revoker = Some(thread.map_err(Error::no_thread)?);
+                    }
+                    Ok(())
+                });
+                report("renewing the lease", renewed, &mut renewal_fails);
+            }
+        });
     }
 
     pub(super) fn keep_lease(&self) -> Result<()> {
@@ -226,49 +248,74 @@ impl Filer {
         refreshed.and_then(|_| self.beat(&mut keeper, obeyed))
     }
 
-    fn own_row(&self, id: LeaseId, acknowledged: u64) -> Bytes {
+    fn new_row(&self, id: LeaseId, acknowledged: u64) -> Bytes {
         let (process, role) = (self.lease.process.clone(), self.options.role.clone());
         LeaseRow { id, process, role, writes: self.options.writes, acknowledged, clock: Stamp::now() }.encode().into()
     }
 
     /// Writes the lease row if there is an epoch to acknowledge, or if others are watching for signs of life.
     fn beat(&self, keeper: &mut Keeper, obeyed: Option<u64>) -> Result<()> {
-        let (state, Some(stored)) = (self.state(), keeper.stored.clone()) else { return Ok(()) };
-        let acknowledged = LeaseRow::decode(&stored)?.acknowledged;
-        let news = obeyed.filter(|&epoch| epoch != acknowledged);
-        if news.is_none() && (state.alone || keeper.written_at.is_some_and(|at| at.elapsed() < BEAT_EVERY)) {
-            return Ok(());
-        }
-        let (key, row) = (state.lease.seat_key(), self.own_row(state.lease, news.unwrap_or(acknowledged)));
-        let mut commit =
-            Commit { checks: vec![(key.clone(), Some(stored))], writes: vec![(key, Some(row.clone()))], urgent: true };
-        if news.is_some() {
-            let pins = Pins::encode(self.files.all().iter().map(|file| file.ino));
-            commit.writes.push((state.lease.key(kind::PINS), Some(pins.into())));
-        }
-        if self.store.commit_one(&commit)? == Outcome::Applied {
-            (keeper.stored, keeper.written_at) = (Some(row), Some(Instant::now()));
+        // A refresh that failed halfway may have found a lease that the state does not have yet.
+        let state = self.state();
+        let Some(own) = keeper.own_row()?.filter(|own| own.id == state.lease) else { return Ok(()) };
+        let news = obeyed.filter(|&epoch| epoch != own.acknowledged);
+        if news.is_some() || !(state.alone || keeper.wrote_within(BEAT_EVERY)) {
+            self.rewrite_row(keeper, news)?;
         }
         Ok(())
     }
 
-    /// Returns whether work may begin.
-    fn refresh(&self, keeper: &mut Keeper) -> Result<bool> {
-        let old = self.state();
-        let (began, lease, volume, mut roster) = loop {
+    /// Changes the lease row, which stops any revoking that is under way. False if the row is not as it was last seen.
+    fn rewrite_row(&self, keeper: &mut Keeper, news: Option<u64>) -> Result<bool> {
+        let (Some(own), sent_at) = (keeper.own_row()?, uptime()) else { return Ok(false) };
+        let (key, row) = (own.id.seat_key(), self.new_row(own.id, news.unwrap_or(own.acknowledged)));
+        let checks = vec![(key.clone(), keeper.stored.clone())];
+        let mut commit = Commit { checks, writes: vec![(key, Some(row.clone()))], urgent: true };
+        if news.is_some() {
+            let pins = Pins::encode(self.files.all().iter().map(|file| file.ino));
+            commit.writes.push((own.id.key(kind::PINS), Some(pins.into())));
+        }
+        let is_applied = self.store.commit_one(&commit)? == Outcome::Applied;
+        if is_applied {
+            (keeper.stored, keeper.written_at) = (Some(row), Some(sent_at));
+        }
+        Ok(is_applied)
+    }
+
+    /// Takes a level that was just seen on a gate, unless the lease has been lost.
+    pub(super) fn take_level(&self, level: u64) -> Result<()> {
+        let mut keeper = self.lease.keeper.lock();
+        let is_in_use = keeper.own_row()?.is_some_and(|own| own.id == self.state().lease);
+        if level > self.lease.level() && is_in_use && self.rewrite_row(&mut keeper, None)? {
+            self.lease.level.store(level, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Reads the roster, and joins first if this process is not on it. Returns the [`uptime`] before the read, this
+    /// process's row, the volume, and the other leases.
+    fn take_seat(&self, keeper: &mut Keeper, old: &State) -> Result<(Duration, LeaseRow, VolumeRow, Roster)> {
+        loop {
             let (began, lease) = (uptime(), keeper.joining.unwrap_or(old.lease));
-            let (stored, mut roster) = read_roster(&*self.store)?;
+            let (stored, mut roster) = roster::read(&*self.store)?;
             let volume =
                 stored.as_deref().map(VolumeRow::decode).transpose()?.filter(|volume| volume.id == old.volume.id);
             let volume = volume.ok_or_else(|| {
                 // Whatever is read from here on would seem to be absent.
-                self.lease.state.write().1 = None;
+                self.lease.distrust();
                 Error::Refused("the store no longer holds this volume; restore it, then start again".into())
             })?;
-            if let Some(own) = roster.iter().position(|(id, ..)| *id == lease) {
-                keeper.stored = Some(roster.remove(own).2);
-                break (began, lease, volume, roster);
+            if let Some(seat) = roster.iter().position(|(id, ..)| *id == lease) {
+                let (_, own, stored) = roster.remove(seat);
+                keeper.stored = Some(stored);
+                // After a long silence, another process may be about to revoke it.
+                let is_safe = roster.is_empty() || keeper.wrote_within(TRUSTED_FOR);
+                if !is_safe && unless_full(self.rewrite_row(keeper, None).map(|is_applied| !is_applied))? {
+                    continue;
+                }
+                return Ok((began, own, volume, roster));
             }
+            self.lease.distrust();
             if lease == old.lease && keeper.refreshed_at.is_some() {
                 log::warn!(
                     "this process was paused or cut off past its lease; its locks are gone, and it takes a new lease"
@@ -276,26 +323,35 @@ impl Filer {
             }
             let lease = find_seat(&roster, keeper.joining)?;
             self.join(*keeper.joining.insert(lease), stored, volume)?;
-        };
-        let watched_for =
-            keeper.refreshed_at.map_or(Duration::ZERO, |at| uptime().saturating_sub(at).min(2 * POLL_EVERY));
-        self.revoke_dead(keeper, &mut roster, watched_for)?;
-        if keeper.joining.take().is_some() && keeper.refreshed_at.is_some() {
-            keeper.returned_in = volume.epoch;
+            keeper.written_at = Some(began);
         }
+    }
+
+    /// Returns whether work may begin.
+    fn refresh(&self, keeper: &mut Keeper) -> Result<bool> {
+        let old = self.state();
+        let (began, own, volume, mut roster) = self.take_seat(keeper, &old)?;
+        let watched_for = keeper.refreshed_at.map_or(Duration::ZERO, |at| began.saturating_sub(at).min(2 * POLL_EVERY));
+        self.watch(keeper, &mut roster, watched_for)?;
+        let has_returned = keeper.joining.take().is_some() && keeper.refreshed_at.is_some();
+        // A failover can take the last epochs back, and nobody would acknowledge those.
+        keeper.returned_in = if has_returned { volume.epoch } else { keeper.returned_in.min(volume.epoch) };
         keeper.refreshed_at = Some(began);
-        // One that has acknowledged nothing is joining too, and may be waiting for this one.
+        // One that has acknowledged nothing is joining too, and may be waiting for this one. So it is not waited for,
+        // and must itself allow for company.
         let is_heard = !roster.iter().any(|(_, row, _)| (1..keeper.returned_in).contains(&row.acknowledged));
+        let is_passed_over = own.acknowledged == 0 && keeper.returned_in > 0;
         if !is_heard {
-            self.lease.state.write().1 = None;
+            self.lease.distrust();
         }
-        let other_writers = roster.iter().any(|(_, row, _)| row.writes);
+        let other_writers = is_passed_over || roster.iter().any(|(_, row, _)| row.writes);
         let cache_age = if other_writers { self.options.cache_age } else { Duration::MAX };
         let others = Vec::from_iter(roster.iter().map(|(id, ..)| *id));
+        let (lease, alone) = (own.id, others.is_empty() && !is_passed_over);
         if lease != old.lease || old.others.iter().any(|id| !others.contains(id)) {
             self.chores.note_departure();
         }
-        self.adopt_state(keeper, State { volume, lease, alone: others.is_empty(), others, other_writers, cache_age });
+        self.adopt_state(keeper, State { volume, lease, alone, others, other_writers, cache_age });
         self.lease.state.write().1 = is_heard.then_some(began);
         Ok(is_heard)
     }
@@ -304,29 +360,10 @@ impl Filer {
     fn join(&self, lease: LeaseId, stored: Option<Bytes>, volume: VolumeRow) -> Result<()> {
         let raised = VolumeRow { epoch: volume.epoch + 1, ..volume };
         let mut writes =
-            vec![(VolumeRow::key(0), Some(raised.encode().into())), (lease.seat_key(), Some(self.own_row(lease, 0)))];
+            vec![(VolumeRow::key(0), Some(raised.encode().into())), (lease.seat_key(), Some(self.new_row(lease, 0)))];
         writes.extend(self.has_fences().then(|| (lease.key(kind::FENCE), Some(Bytes::new()))));
         // After a conflict, the caller finds no row for this lease and joins again.
         self.store.commit_one(&Commit { checks: vec![(VolumeRow::key(0), stored)], writes, urgent: true }).map(drop)
-    }
-
-    fn revoke_dead(&self, keeper: &mut Keeper, roster: &mut Roster, watched_for: Duration) -> Result<()> {
-        let one_host = self.settings.stores.iter().any(|store| store.backend.local_path().is_some());
-        let mut watched = HashMap::new();
-        for (id, row, value) in roster.iter() {
-            let unchanged = keeper.watched.get(id).filter(|(seen, _)| seen == value);
-            let silent_for = unchanged.map_or(Duration::ZERO, |(_, silent_for)| *silent_for + watched_for);
-            let is_dead = silent_for > EXPIRES_AFTER || self.lease.process.sees_ended(&row.process, one_host);
-            if is_dead && self.store.commit_one(&ending(*id, value.clone()))? == Outcome::Applied {
-                log::info!("revoked the lease of process {} on {}", row.process.pid, row.process.host.escape_debug());
-                self.chores.note_departure();
-            } else {
-                watched.insert(*id, (value.clone(), silent_for));
-            }
-        }
-        roster.retain(|(id, ..)| watched.contains_key(id));
-        keeper.watched = watched;
-        Ok(())
     }
 
     fn adopt_state(&self, keeper: &mut Keeper, new: State) {
