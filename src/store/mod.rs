@@ -9,6 +9,7 @@ pub mod redis;
 mod router;
 pub mod spanning;
 pub mod sqlite;
+mod tls;
 
 use bytes::Bytes;
 

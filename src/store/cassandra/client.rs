@@ -2,12 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use scylla::client::execution_profile::ExecutionProfile;
 use scylla::client::session::Session;
 use scylla::client::session_builder::SessionBuilder;
@@ -21,6 +17,7 @@ use scylla::statement::{Consistency, SerialConsistency};
 
 use super::Settings;
 use crate::error::{Error, Result};
+use crate::store::tls;
 
 /// Longer than the server's own limits, so that its account of a timeout comes first.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
@@ -52,7 +49,7 @@ impl Client {
             builder = builder.user(user, &password.0);
         }
         if settings.tls {
-            builder = builder.tls_context(Some(tls_config(settings.ca_file.as_deref())?));
+            builder = builder.tls_context(Some(tls::config("cassandra", settings.ca_file.as_deref(), None)?));
         }
         let advice = "check that the server is up, and `hosts`, `username`, `password` and `tls`";
         let session = builder.build().await;
@@ -155,21 +152,4 @@ impl Patience {
         self.pause = (self.pause * 2).min(Duration::from_millis(500));
         true
     }
-}
-
-fn tls_config(ca_file: Option<&Path>) -> Result<Arc<rustls::ClientConfig>> {
-    let bad = |why: &dyn Display| Error::Refused(format!("`caFile` in [cassandra]: {why}"));
-    let authorities = match ca_file {
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
-            .map_err(|error| bad(&format_args!("{}: {error}", path.display())))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = rustls::RootCertStore::empty();
-    if roots.add_parsable_certificates(authorities).0 == 0 {
-        return Err(bad(&"no authority is trusted; name a file of certificates in PEM form"));
-    }
-    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| bad(&error))?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()))
 }

@@ -1,6 +1,6 @@
 //! What can go wrong with one attempt at a request, sorted by what to do about it.
 
-use redis::{ErrorKind, RedisError};
+use redis::RedisError;
 
 use super::url::Address;
 use crate::error::Error;
@@ -32,6 +32,10 @@ impl Fault {
         Self::Fatal(Error::Refused(format!("Redis at {server} {why}")))
     }
 
+    pub fn login_refused(server: &Address) -> Self {
+        Self::refused(server, "refused the login; check the user and the password in the settings")
+    }
+
     pub fn of(server: &Address, error: &RedisError) -> Self {
         let (code, detail) = (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
         let said = || format!("Redis at {server}: {code} {}", detail.replace(char::is_control, " "));
@@ -41,13 +45,11 @@ impl Fault {
         {
             return Self::Redirected { to: server.peer(host, port), for_good: code == "MOVED" };
         }
-        if error.kind() == ErrorKind::AuthenticationFailed || matches!(code, "NOAUTH" | "WRONGPASS") {
-            return Self::refused(server, "refused the login; check the user and the password in the settings");
-        }
         match code {
             "" => Self::Unreachable(format!("Redis at {server}: {error}")),
             "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "NOREPLICAS" | "NOSCRIPT"
             | "UNBLOCKED" => Self::NotReady(said()),
+            "NOAUTH" | "WRONGPASS" => Self::login_refused(server),
             "OOM" => Self::Fatal(Error::Full(format!("Redis at {server} is full; raise `maxmemory`, or delete files"))),
             "MISCONF" if detail.contains("No space left") => Self::DiskFull(said()),
             "NOPERM" => Self::Fatal(Error::Refused(format!("{}; allow it with ACL SETUSER", said()))),

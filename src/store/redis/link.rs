@@ -1,19 +1,19 @@
 //! One connection to one server. A connection that has failed is never used again, since a late reply may be on its way.
 
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Client, ClientTlsConfig, Cmd, ConnectionAddr, FromRedisValue, InfoDict, IntoConnectionInfo, RedisConnectionInfo,
-    RedisResult, TlsCertificates, Value,
-};
+use redis::{Cmd, FromRedisValue, InfoDict, Parser, Value};
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::fault::Fault;
 use super::scripts;
 use super::settings::Settings;
+use super::socket::Socket;
 use super::url::{Address, Login, Topology};
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
+use crate::store::tls;
 
 /// How long a server may stay silent before the request is sent again, perhaps to another.
 const REPLY_WAIT: Duration = Duration::from_secs(5);
@@ -24,30 +24,26 @@ const OLDEST_MAJOR_VERSION: u32 = 7;
 /// Makes connections.
 pub struct Dialer {
     pub settings: Settings,
-    certificates: TlsCertificates,
+    tls: Option<Arc<ClientConfig>>,
+}
+
+/// The connections of the `redis` crate are not used because they hide their sockets.
+enum Stream {
+    Plain(Socket),
+    Tls(Box<StreamOwned<ClientConnection, Socket>>),
 }
 
 pub struct Link {
     pub address: Address,
-    connection: redis::Connection,
+    stream: Stream,
+    parser: Parser,
 }
 
 impl Dialer {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let read = |path: &PathBuf| match std::fs::read(path).at(path)? {
-            pem if pem.windows(10).any(|text| text == b"-----BEGIN") => Ok(pem),
-            _ => {
-                Err(Error::Refused(format!("{} is not a PEM file; give certificates and keys as PEM", path.display())))
-            }
-        };
-        let client_tls = match &settings.identity {
-            Some((certificate, key)) => {
-                Some(ClientTlsConfig { client_cert: read(certificate)?, client_key: read(key)? })
-            }
-            None => None,
-        };
-        let root_cert = settings.ca_file.as_ref().map(read).transpose()?;
-        Ok(Self { settings: settings.clone(), certificates: TlsCertificates { client_tls, root_cert } })
+        let identity = settings.identity.as_ref().map(|(certificate, key)| (certificate.as_path(), key.as_path()));
+        let tls = settings.url.tls.then(|| tls::config("redis", settings.ca_file.as_deref(), identity));
+        Ok(Self { settings: settings.clone(), tls: tls.transpose()? })
     }
 
     /// A connection for asking where the masters are.
@@ -70,37 +66,34 @@ impl Dialer {
         for _ in scripts::all() {
             link.receive()??;
         }
-        link.wait_at_most(REPLY_WAIT.min(self.settings.timeout)).map_err(|error| Fault::of(address, &error))?;
-        Ok(link)
+        let waits = link.stream.socket().wait_at_most(REPLY_WAIT.min(self.settings.timeout));
+        waits.map(|()| link).map_err(|error| Fault::of(address, &error.into()))
     }
 
     fn dial(&self, address: &Address, login: &Login, database: u16) -> Result<Link, Fault> {
-        let wait = GREETING_WAIT.min(self.settings.timeout);
-        let connect = || {
-            let connection = self.client(address, login, database)?.get_connection_with_timeout(wait)?;
-            let link = Link { address: address.clone(), connection };
-            link.wait_at_most(wait).map(|()| link)
-        };
-        connect().map_err(|error| Fault::of(address, &error))
+        let stream = self.connect(address).map_err(|error| Fault::of(address, &error.into()))?;
+        let mut link = Link { address: address.clone(), stream, parser: Parser::new() };
+        if let Some(password) = &login.password {
+            link.send(&redis::cmd("AUTH").arg(&login.username).arg(&password.0).get_packed_command())?;
+            // The server's own words might quote the password.
+            link.receive()?.map_err(|fault| match fault {
+                Fault::Fatal(_) => Fault::login_refused(address),
+                passing => passing,
+            })?;
+        }
+        if database != 0 {
+            link.send(&redis::cmd("SELECT").arg(database).get_packed_command())?;
+            link.receive()??;
+        }
+        Ok(link)
     }
 
-    fn client(&self, address: &Address, login: &Login, database: u16) -> RedisResult<Client> {
-        let mut greeting = RedisConnectionInfo::default().set_db(database.into()).set_skip_set_lib_name();
-        if let Some(username) = &login.username {
-            greeting = greeting.set_username(username);
-        }
-        if let Some(password) = &login.password {
-            greeting = greeting.set_password(&password.0);
-        }
-        let (Address { host, port }, tls) = (address.clone(), self.settings.url.tls);
-        let target = match tls {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            false => ConnectionAddr::Tcp(host, port),
-        };
-        // With no lingering, the kernel does not go on delivering a commit after its connection was given up.
-        let tcp = TcpSettings::default().set_nodelay(true).set_linger_time(Duration::ZERO);
-        let info = target.into_connection_info()?.set_redis_settings(greeting).set_tcp_settings(tcp);
-        if tls { Client::build_with_tls(info, self.certificates.clone()) } else { Client::open(info) }
+    fn connect(&self, address: &Address) -> io::Result<Stream> {
+        let socket = Socket::connect(address, GREETING_WAIT.min(self.settings.timeout))?;
+        let Some(config) = &self.tls else { return Ok(Stream::Plain(socket)) };
+        let name = address.host.clone().try_into().map_err(io::Error::other)?;
+        let session = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+        Ok(Stream::Tls(Box::new(StreamOwned::new(session, socket))))
     }
 
     fn vet(&self, address: &Address, info: &InfoDict) -> Result<(), Fault> {
@@ -128,19 +121,31 @@ impl Dialer {
     }
 }
 
-impl Link {
-    fn wait_at_most(&self, wait: Duration) -> RedisResult<()> {
-        self.connection.set_read_timeout(Some(wait))?;
-        self.connection.set_write_timeout(Some(wait))
+impl Stream {
+    fn socket(&self) -> &Socket {
+        match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(stream) => &stream.sock,
+        }
     }
+}
 
+impl Link {
     pub fn send(&mut self, commands: &[u8]) -> Result<(), Fault> {
-        self.connection.send_packed_command(commands).map_err(|error| Fault::of(&self.address, &error))
+        let sent = match &mut self.stream {
+            Stream::Plain(socket) => socket.write_all(commands),
+            Stream::Tls(stream) => stream.write_all(commands).and_then(|()| stream.flush()),
+        };
+        sent.map_err(|error| Fault::of(&self.address, &error.into()))
     }
 
     /// The outer fault is that of the connection, and the inner one the server's answer.
     pub fn receive(&mut self) -> Result<Result<Value, Fault>, Fault> {
-        match self.connection.recv_response() {
+        let reply = match &mut self.stream {
+            Stream::Plain(socket) => self.parser.parse_value(socket),
+            Stream::Tls(stream) => self.parser.parse_value(stream),
+        };
+        match reply {
             Ok(Value::ServerError(error)) => Ok(Err(Fault::of(&self.address, &error.into()))),
             Ok(value) => Ok(Ok(value)),
             Err(error) if error.is_timeout() => {

@@ -25,6 +25,7 @@ mod read;
 mod routes;
 mod scripts;
 mod settings;
+mod socket;
 mod upkeep;
 mod url;
 
