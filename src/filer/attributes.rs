@@ -26,6 +26,18 @@ impl Node {
     pub fn privileges(&self) -> u16 {
         self.inode.mode & if self.inode.mode & GROUP_EXECUTE == 0 { SETUID } else { SETUID | SETGID }
     }
+
+    /// Makes the changes that need no row but the inode's, and so leaves size and extended attributes alone.
+    pub fn apply(&mut self, changes: &Changes, now: Timestamp) {
+        if changes.drop_privileges && !self.is_directory() {
+            self.inode.mode &= !self.privileges();
+        }
+        let inode = &mut self.inode;
+        inode.mode = changes.mode.map_or(inode.mode, |mode| mode & 0o7777);
+        (inode.uid, inode.gid) = (changes.uid.unwrap_or(inode.uid), changes.gid.unwrap_or(inode.gid));
+        (inode.atime, inode.mtime) = (changes.atime.unwrap_or(inode.atime), changes.mtime.unwrap_or(inode.mtime));
+        self.mark_changed(now);
+    }
 }
 
 impl Txn<'_> {
@@ -36,20 +48,13 @@ impl Txn<'_> {
         }
         let before = self.node(ino)?;
         let mut node = before.clone();
-        if changes.drop_privileges && !node.is_directory() {
-            node.inode.mode &= !node.privileges();
-        }
-        if let Some(mode) = changes.mode {
-            node.inode.mode = mode & 0o7777;
+        node.apply(changes, self.now);
+        if changes.mode.is_some() {
             self.match_acl_to_mode(&mut node)?;
         }
         if (changes.uid.is_some() || changes.gid.is_some()) && !node.is_directory() {
             self.store_xattr(&mut node, CAPABILITY, None)?;
         }
-        let inode = &mut node.inode;
-        (inode.uid, inode.gid) = (changes.uid.unwrap_or(inode.uid), changes.gid.unwrap_or(inode.gid));
-        (inode.atime, inode.mtime) = (changes.atime.unwrap_or(inode.atime), changes.mtime.unwrap_or(inode.mtime));
-        node.mark_changed(self.now);
         self.replace(Some(&before), Some(&node))?;
         Ok(node)
     }

@@ -16,14 +16,25 @@ use crate::error::{Error, Result};
 const MAX_LOCKS_PER_FILE: usize = 16_384;
 const POLL_EVERY: Duration = Duration::from_millis(20);
 
+impl Locker {
+    /// Whether they are one owner, through whichever handles.
+    fn is(self, other: Self) -> bool {
+        (self.owner, self.is_flock) == (other.owner, other.is_flock)
+    }
+}
+
 impl Held {
     fn is_own(&self, lease: LeaseId, locker: Locker) -> bool {
-        (self.lease, self.lock.locker.owner, self.lock.locker.is_flock) == (lease, locker.owner, locker.is_flock)
+        self.lease == lease && self.lock.locker.is(locker)
+    }
+
+    fn overlaps(&self, wanted: &Lock) -> bool {
+        self.lock.start <= wanted.end && wanted.start <= self.lock.end
     }
 
     fn blocks(&self, lease: LeaseId, wanted: &Lock) -> bool {
-        let Lock { locker, kind, start, end, .. } = self.lock;
-        let contends = locker.is_flock == wanted.locker.is_flock && start <= wanted.end && wanted.start <= end;
+        let Lock { locker, kind, .. } = self.lock;
+        let contends = locker.is_flock == wanted.locker.is_flock && self.overlaps(wanted);
         let excludes =
             wanted.kind != LockKind::Unlock && (kind == LockKind::Exclusive || wanted.kind == LockKind::Exclusive);
         contends && excludes && !self.is_own(lease, wanted.locker)
@@ -92,10 +103,22 @@ struct Waiter {
     request: u64,
     file: Arc<OpenFile>,
     lock: Lock,
+    /// It is the unlock of a `close`, which is void once its owner has locked through another handle.
+    is_close: bool,
     /// The owner in this process that it waits for.
     behind: Option<u64>,
     /// `None` for an unlock that failed, and is tried until it works.
     reply: Option<Reply>,
+}
+
+impl Waiter {
+    /// Whether it would wait, through others, for itself.
+    fn closes_cycle(&self, parked: &[Self]) -> bool {
+        let waits_for =
+            |owner: &u64| parked.iter().find(|other| other.lock.locker.owner == *owner).and_then(|other| other.behind);
+        let mut chain = std::iter::successors(self.behind, waits_for).take(16);
+        !self.lock.locker.is_flock && chain.any(|owner| owner == self.lock.locker.owner)
+    }
 }
 
 #[derive(Default)]
@@ -112,11 +135,15 @@ impl Waiters {
 }
 
 impl Handle {
-    /// The lock that would be in the way of `wanted`. Its pid is 0 if it is held through another mount.
+    /// The lock that would be in the way of `wanted`. Its pid is 0 if it is held through another mount. Asking
+    /// about an unlock gives the lock that it would end.
     pub fn test_lock(&self, wanted: &Lock) -> Result<Option<Lock>> {
         self.filer.read(|txn| {
             let lease = txn.state.lease;
-            let blocker = txn.live_locks(self.ino())?.into_iter().find(|held| held.blocks(lease, wanted));
+            let blocker = txn.live_locks(self.ino())?.into_iter().find(|held| match wanted.kind {
+                LockKind::Unlock => held.is_own(lease, wanted.locker) && held.overlaps(wanted),
+                _ => held.blocks(lease, wanted),
+            });
             Ok(blocker.map(|held| Lock { pid: if held.lease == lease { held.lock.pid } else { 0 }, ..held.lock }))
         })
     }
@@ -124,13 +151,21 @@ impl Handle {
     /// Takes, changes or gives up a lock, and calls `reply` when that is done or has failed: at once, or from another
     /// thread. Writes are flushed before a lock is given up, so that its next holder sees them.
     pub fn set_lock(&self, lock: Lock, waits: bool, request: u64, reply: impl FnOnce(Result<()>) + Send + 'static) {
+        self.submit(self.waiter(lock, request), waits, reply);
+    }
+
+    fn waiter(&self, lock: Lock, request: u64) -> Waiter {
+        Waiter { request, file: self.file.clone(), lock, is_close: false, behind: None, reply: None }
+    }
+
+    fn submit(&self, mut waiter: Waiter, waits: bool, reply: impl FnOnce(Result<()>) + Send + 'static) {
+        let lock = waiter.lock;
         let flushed = if lock.kind != LockKind::Exclusive { self.flush() } else { Ok(()) };
         if lock.kind != LockKind::Unlock
             && let Err(error) = self.filer.finish_unlocks(self.ino())
         {
             return reply(Err(error));
         }
-        let mut waiter = Waiter { request, file: self.file.clone(), lock, behind: None, reply: None };
         match self.filer.try_lock(&mut waiter) {
             Ok(true) => return reply(if lock.kind == LockKind::Unlock { flushed } else { Ok(()) }),
             Ok(false) if waits => {}
@@ -146,15 +181,17 @@ impl Handle {
         self.filer.park(waiter);
     }
 
-    pub fn has_lockers(&self) -> bool {
-        !self.file.lockers.lock().is_empty()
+    /// Whether one that `counts` may hold a lock. Each comes with the handle through which it last took one.
+    pub fn has_locker(&self, counts: impl Fn(&Locker) -> bool) -> bool {
+        self.file.lockers.lock().iter().any(counts)
     }
 
     /// Gives up all the locks of the lockers that `ends` picks.
     pub fn drop_locks(&self, ends: impl Fn(&Locker) -> bool) {
-        let ended = Vec::from_iter(self.file.lockers.lock().extract_if(.., |locker| ends(locker)));
+        let ended = Vec::from_iter(self.file.lockers.lock().iter().copied().filter(ends));
         for locker in ended {
-            self.set_lock(Lock { locker, kind: LockKind::Unlock, start: 0, end: u64::MAX, pid: 0 }, false, 0, drop);
+            let unlock = Lock { locker, kind: LockKind::Unlock, start: 0, end: u64::MAX, pid: 0 };
+            self.submit(Waiter { is_close: true, ..self.waiter(unlock, 0) }, false, drop);
         }
     }
 }
@@ -162,14 +199,20 @@ impl Handle {
 impl Filer {
     fn try_lock(&self, waiter: &mut Waiter) -> Result<bool> {
         let (file, lock) = (&waiter.file, waiter.lock);
+        // Held across the commit, so that a `close` that comes late cannot end a lock that was taken after it.
+        let mut lockers = file.lockers.lock();
+        if waiter.is_close && !lockers.contains(&lock.locker) {
+            return Ok(true);
+        }
         let result =
             self.transact(|txn| Ok(txn.set_lock(file.ino, lock)?.map(|held| (held.lease == txn.state.lease, held))));
         // After an error the lock may be held all the same, so a `close` must give it up.
-        if lock.kind != LockKind::Unlock && !matches!(result, Ok(Some(_))) {
-            let mut lockers = file.lockers.lock();
-            lockers.retain(|locker| Locker { via: lock.locker.via, ..*locker } != lock.locker);
-            lockers.push(lock.locker);
+        let may_hold = lock.kind != LockKind::Unlock && !matches!(result, Ok(Some(_)));
+        if may_hold || (waiter.is_close && result.is_ok()) {
+            lockers.retain(|known| !known.is(lock.locker));
+            lockers.extend(may_hold.then_some(lock.locker));
         }
+        drop(lockers);
         let blocker = result?;
         waiter.behind = blocker.filter(|(is_local, _)| *is_local).map(|(_, held)| held.lock.locker.owner);
         if blocker.is_none() {
@@ -190,11 +233,15 @@ impl Filer {
 
     fn park(&self, mut waiter: Waiter) {
         let mut parked = self.waiters.parked.lock();
-        let waits_for =
-            |owner: &u64| parked.iter().find(|other| other.lock.locker.owner == *owner).and_then(|other| other.behind);
-        let closes_cycle =
-            std::iter::successors(waiter.behind, waits_for).take(16).any(|owner| owner == waiter.lock.locker.owner);
-        if let Some(reply) = waiter.reply.take_if(|_| closes_cycle && !waiter.lock.locker.is_flock) {
+        // A link of the cycle may be a wait that an unlock has just ended.
+        if waiter.closes_cycle(&parked) {
+            parked.retain_mut(|other| self.still_waits(other));
+            if !self.still_waits(&mut waiter) {
+                return;
+            }
+        }
+        let is_deadlock = waiter.closes_cycle(&parked);
+        if let Some(reply) = waiter.reply.take_if(|_| is_deadlock) {
             return reply(Err(Error::Deadlock));
         }
         parked.push(waiter);
@@ -208,18 +255,21 @@ impl Filer {
         reply.map(|reply| reply(Err(Error::Interrupted))).is_some()
     }
 
+    /// Tries a request again, and answers it unless it has to go on waiting.
+    fn still_waits(&self, waiter: &mut Waiter) -> bool {
+        let result = match self.try_lock(waiter) {
+            Ok(true) => Ok(()),
+            Err(error) if waiter.reply.is_some() => Err(error),
+            _ => return true,
+        };
+        waiter.reply.take().into_iter().for_each(|reply| reply(result.clone()));
+        false
+    }
+
     pub(super) fn run_waiters(&self) {
         let mut parked = self.waiters.parked.lock();
         while !self.is_stopping() {
-            parked.retain_mut(|waiter| {
-                let result = match self.try_lock(waiter) {
-                    Ok(true) => Ok(()),
-                    Err(error) if waiter.reply.is_some() => Err(error),
-                    _ => return true,
-                };
-                waiter.reply.take().into_iter().for_each(|reply| reply(result.clone()));
-                false
-            });
+            parked.retain_mut(|waiter| self.still_waits(waiter));
             if parked.is_empty() {
                 self.waiters.changed.wait(&mut parked);
             } else {

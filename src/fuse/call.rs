@@ -1,19 +1,17 @@
 //! One request in flight, and the kinds of reply that it can end in.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fuser::{
-    Errno, Generation, INodeNo, Mode, OpenFlags, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyXattr, Request,
+    Errno, Generation, INodeNo, OpenFlags, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyXattr, Request,
 };
 
 use super::Mount;
 use super::shadow::Turn;
 use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
-use crate::filer::{Changes, Node, State, Txn, XattrMode};
+use crate::filer::{Node, State, Txn};
 
 /// With the filer's own cache, this stays under a second.
 const SHARED_TTL: Duration = Duration::from_millis(700);
@@ -58,7 +56,7 @@ pub struct Call<'a> {
     mount: &'a Mount,
     name: &'static str,
     pub subject: Ino,
-    state: Arc<State>,
+    pub state: Arc<State>,
     began: Option<Instant>,
     faulted: std::cell::Cell<bool>,
     /// Last, since dropping it may park the worker.
@@ -67,7 +65,7 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub fn ttl(&self) -> Duration {
-        let can_invalidate = self.mount.kernel.get().is_some_and(|kernel| kernel.has_epochs);
+        let can_invalidate = self.mount.kernel.get().is_some_and(|kernel| kernel.uses_epochs);
         if can_invalidate && !self.state.other_writers { SOLE_TTL } else { SHARED_TTL }
     }
 
@@ -121,7 +119,8 @@ impl Call<'_> {
     pub fn created(&self, reply: ReplyCreate, node: Result<Node>, flags: OpenFlags) {
         answer!(self, reply, node, node => {
             self.mount.held.add_lookup(&node);
-            let (handle, flags) = self.mount.register(self.mount.filer.hold(node.ino, node.inode.generation), &node, flags);
+            let handle = self.mount.filer.hold(node.ino, node.inode.generation);
+            let (handle, flags) = self.mount.register(self, handle, &node, flags);
             reply.created(&self.ttl(), &self.mount.attr(&node), Generation(node.inode.generation.into()), handle, flags);
         });
     }
@@ -137,24 +136,6 @@ impl Call<'_> {
             _ => reply.data(&bytes),
         });
     }
-
-    pub fn change_xattr(&self, name: &OsStr, value: Option<&[u8]>, mode: XattrMode, drop_setgid: bool) -> Result<()> {
-        if !is_users_xattr(name.as_bytes()) {
-            return Err(Error::Unsupported);
-        }
-        self.mount.filer.after_writes(self.subject, false, |txn| {
-            self.mount.held.verify(txn.peek_node(self.subject)?)?;
-            let node = txn.set_xattr(self.subject, name.as_bytes(), value, mode)?;
-            let without_setgid = Changes { mode: Some(node.inode.mode & !Mode::S_ISGID.bits()), ..Changes::default() };
-            if drop_setgid { txn.change(node.ino, &without_setgid).map(drop) } else { Ok(()) }
-        })
-    }
-}
-
-/// The kernel checks no permission on other names, so they are not offered; nor are the filer's own.
-pub fn is_users_xattr(name: &[u8]) -> bool {
-    [&b"user."[..], b"trusted.", b"security."].iter().any(|space| name.starts_with(space))
-        || matches!(name, b"system.posix_acl_access" | b"system.posix_acl_default")
 }
 
 impl Drop for Call<'_> {

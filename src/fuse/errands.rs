@@ -1,5 +1,5 @@
-//! Work that waits for other requests to be answered, as dropping a file's pages waits for reads of them. No worker may
-//! do it, since all of them could come to wait at once.
+//! Work that waits for other requests to be answered, as dropping a file's pages waits for reads and writes of them. No
+//! worker may do it, since all of them could come to wait at once.
 
 use std::sync::mpsc::{Sender, channel};
 

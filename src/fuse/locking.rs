@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use fuser::{Errno, FileHandle, INodeNo, LockType, ReplyEmpty, Request};
 use parking_lot::Mutex;
+use quick_cache::sync::Cache;
 
 use super::Mount;
 use super::call::answer;
@@ -18,10 +19,11 @@ use crate::filer::rows::Ino;
 use crate::filer::{Lock, LockKind, Locker};
 
 /// How long after a sign of a `close` its locks may take to go.
-const AFTER_SIGN: Duration = Duration::from_millis(200);
+pub const AFTER_SIGN: Duration = Duration::from_millis(200);
 /// How long a handle that gives no such sign is waited for.
 const WITHOUT_SIGN: Duration = Duration::from_millis(10);
 const LOOK_EVERY: Duration = Duration::from_micros(250);
+const RECENT_FILES: usize = 4096;
 
 #[derive(Clone, Copy)]
 enum Closing {
@@ -32,26 +34,57 @@ enum Closing {
     Since(Instant),
 }
 
-/// The handles through which locks have been asked for.
-#[derive(Default)]
-pub struct Holders(Mutex<BTreeMap<(Ino, u64), Closing>>);
+impl Closing {
+    fn is_awaited(self, asked_at: Instant) -> bool {
+        match self {
+            Self::NotYet => false,
+            Self::Unknown => asked_at.elapsed() < WITHOUT_SIGN,
+            Self::Since(at) => asked_at.min(at).elapsed() < AFTER_SIGN,
+        }
+    }
+}
+
+/// The handles through which locks have been asked for, and the files on which they lately were.
+pub struct Holders {
+    handles: Mutex<BTreeMap<(Ino, u64), Closing>>,
+    recent_files: Cache<Ino, ()>,
+}
+
+impl Default for Holders {
+    fn default() -> Self {
+        Self { handles: Mutex::default(), recent_files: Cache::new(RECENT_FILES) }
+    }
+}
 
 impl Holders {
+    /// True for the first request through a handle.
+    fn note_request(&self, open: &Open, number: u64) -> bool {
+        let (ino, mut handles) = (open.handle.ino(), self.handles.lock());
+        let is_first = !handles.contains_key(&(ino, number));
+        if is_first {
+            handles.insert((ino, number), if open.flushes { Closing::NotYet } else { Closing::Unknown });
+            self.recent_files.insert(ino, ());
+        }
+        is_first
+    }
+
+    pub fn was_locked(&self, ino: Ino) -> bool {
+        self.recent_files.get(&ino).is_some()
+    }
+
     pub fn note_closing(&self, ino: Ino, number: FileHandle) {
-        self.0.lock().entry((ino, number.0)).and_modify(|closing| *closing = Closing::Since(Instant::now()));
+        self.handles.lock().entry((ino, number.0)).and_modify(|closing| *closing = Closing::Since(Instant::now()));
     }
 
     pub fn note_closed(&self, ino: Ino, number: FileHandle) {
-        self.0.lock().remove(&(ino, number.0));
+        self.handles.lock().remove(&(ino, number.0));
     }
 
-    fn may_be_closing(&self, ino: Ino, except: u64, asked_at: Instant) -> bool {
-        self.0.lock().range((ino, 0)..=(ino, u64::MAX)).any(|(&(_, number), closing)| match closing {
-            _ if number == except => false,
-            Closing::NotYet => false,
-            Closing::Unknown => asked_at.elapsed() < WITHOUT_SIGN,
-            Closing::Since(at) => asked_at.min(*at).elapsed() < AFTER_SIGN,
-        })
+    /// Whether one of the file's handles that `counts` may be on its way out.
+    fn may_be_closing(&self, ino: Ino, counts: impl Fn(u64) -> bool, asked_at: Instant) -> bool {
+        let handles = self.handles.lock();
+        let mut of_file = handles.range((ino, 0)..=(ino, u64::MAX));
+        of_file.any(|(&(_, number), closing)| counts(number) && closing.is_awaited(asked_at))
     }
 }
 
@@ -69,9 +102,8 @@ impl Mount {
     pub(super) fn lock(self: &Arc<Self>, request: &Request, ino: INodeNo, lock: Lock, waits: bool, reply: ReplyEmpty) {
         let (call, takes) = (self.call(request, "lock", ino), lock.kind != LockKind::Unlock);
         let open = self.opens.get(FileHandle(lock.locker.via)).and_then(|open| {
-            if takes {
-                let closing = if open.flushes { Closing::NotYet } else { Closing::Unknown };
-                self.holders.0.lock().entry((call.subject, lock.locker.via)).or_insert(closing);
+            if takes && self.holders.note_request(&open, lock.locker.via) {
+                self.await_namesake(&open, lock.locker);
             }
             if takes && !waits { self.await_closes(&open, &lock).map(|()| open) } else { Ok(open) }
         });
@@ -80,7 +112,7 @@ impl Mount {
             open.handle.set_lock(lock, waits, request.request_id().0, move |result| {
                 let replying = mount.clone();
                 let done = move |result| replying.answer_lock(ino, reply, result);
-                if takes && result.is_ok() { mount.refresh_after_lock(&locked.handle, done) } else { done(result) }
+                if takes && result.is_ok() { mount.refresh_after_lock(locked, done) } else { done(result) }
             });
         });
     }
@@ -103,9 +135,23 @@ impl Mount {
         open.handle.test_lock(wanted)
     }
 
+    /// The kernel names the owner of an open file description's locks by its address, which the next one is apt to get.
+    /// That one must not inherit the locks that the first has yet to give up.
+    fn await_namesake(&self, open: &Open, locker: Locker) {
+        let asked_at = Instant::now();
+        let is_leaving = |known: &Locker| {
+            known.owner == locker.owner
+                && known.via != locker.via
+                && self.holders.may_be_closing(open.handle.ino(), |number| number == known.via, asked_at)
+        };
+        while open.handle.has_locker(is_leaving) {
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+
     fn await_closes(&self, open: &Open, wanted: &Lock) -> Result<()> {
         let asked_at = Instant::now();
-        while self.holders.may_be_closing(open.handle.ino(), wanted.locker.via, asked_at)
+        while self.holders.may_be_closing(open.handle.ino(), |number| number != wanted.locker.via, asked_at)
             && open.handle.test_lock(wanted)?.is_some()
         {
             std::thread::sleep(LOOK_EVERY);

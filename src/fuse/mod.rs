@@ -4,7 +4,9 @@
 //! When a writer joins, those caches are invalidated before it may act, and from then on they last under a second.
 
 mod call;
+mod content;
 mod errands;
+mod handshake;
 mod held;
 mod listing;
 mod locking;
@@ -14,6 +16,7 @@ mod options;
 mod requests;
 mod retries;
 mod shadow;
+mod xattrs;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -21,8 +24,8 @@ use std::sync::{Arc, OnceLock};
 use fuser::{FileAttr, FileType, INodeNo, Notifier, Session};
 
 use crate::error::{Error, Result};
-use crate::filer::rows::{Body, Ino, Kind};
-use crate::filer::{Filer, Node, Observer, Txn};
+use crate::filer::rows::{Body, Ino, Kind, Timestamp};
+use crate::filer::{Changes, Filer, Node, Observer, Txn};
 pub use mountpoint::{check_device, detach, prepare as prepare_mountpoint};
 pub use options::MountOptions;
 
@@ -34,6 +37,7 @@ pub struct Mount {
     filer: Arc<Filer>,
     /// The directory at the mount point, which the kernel calls 1.
     root: Ino,
+    point: PathBuf,
     held: held::HeldInodes,
     opens: opening::Opens,
     listings: listing::Listings,
@@ -46,15 +50,15 @@ pub struct Mount {
 
 struct Kernel {
     notifier: Notifier,
-    /// It can drop all its names at once, without which they are never cached for long.
-    has_epochs: bool,
+    /// It can and may drop all its names at once, without which they are never cached for long. With a name it drops
+    /// whatever is mounted there or below.
+    uses_epochs: bool,
 }
 
 /// A mount that the kernel has accepted, and that answers once it runs.
 pub struct Mounted {
     session: Session<requests::Requests>,
     mount: Arc<Mount>,
-    point: PathBuf,
 }
 
 pub fn mount(
@@ -68,6 +72,7 @@ pub fn mount(
     let mount = Arc::new(Mount {
         filer,
         root,
+        point: mountpoint.into(),
         held,
         opens,
         listings,
@@ -82,20 +87,19 @@ pub fn mount(
         Session::new(requests::Requests(mount.clone()), mountpoint, &options.to_config(&mount.filer.settings));
     let session = session
         .map_err(|error| Error::Io(format!("mounting at {}: {}", mountpoint.display(), error.to_string().trim())))?;
-    mount
-        .kernel
-        .get_or_init(|| Kernel { notifier: session.notifier(), has_epochs: session.notifier().inc_epoch().is_ok() });
+    let uses_epochs = !options.submounts && session.notifier().inc_epoch().is_ok();
+    mount.kernel.get_or_init(|| Kernel { notifier: session.notifier(), uses_epochs });
     mountpoint::widen_read_ahead(mountpoint);
     let weak = Arc::downgrade(&mount);
     mount.filer.on_shared(move || weak.upgrade().iter().for_each(|mount| mount.invalidate_all()));
-    Ok(Mounted { session, mount, point: mountpoint.into() })
+    Ok(Mounted { session, mount })
 }
 
 impl Mounted {
     /// A function that takes the mount out of the tree, unless someone else has, and saves what the kernel still holds.
     /// `run` returns after it only if no program and no other mount point is using the mount.
     pub fn unmounter(&self) -> impl FnOnce() -> Result<()> + use<> {
-        let (mount, point) = (self.mount.clone(), self.point.clone());
+        let (mount, point) = (self.mount.clone(), self.mount.point.clone());
         let device = mountpoint::device_at(&point);
         move || {
             let detached = if mountpoint::device_at(&point) == device { detach(&point) } else { Ok(()) };
@@ -145,16 +149,38 @@ impl Mount {
         }
     }
 
+    /// A directory or special file leaves the store with its last name, but a program may still have it open.
+    fn change_removed(&self, ino: Ino, changes: &Changes) -> Result<Node> {
+        let mut node = self.held.removed(ino).ok_or(Error::Stale)?;
+        node.apply(changes, Timestamp::now());
+        self.held.note_removed(node.clone());
+        Ok(node)
+    }
+
     /// Makes the kernel ask for an inode's attributes again, and if `with_content`, for its content.
     fn invalidate(&self, ino: Ino, with_content: bool) {
+        self.invalidate_pages(ino, if with_content { 0 } else { -1 }, 0);
+    }
+
+    /// A negative offset stands for no pages, and a length of 0 for all from there on. Dropping any waits for other
+    /// requests, so a worker leaves that to an errand.
+    fn invalidate_pages(&self, ino: Ino, offset: i64, len: i64) {
         if let Some(kernel) = self.kernel.get() {
             // It fails only if the kernel has let go of the inode, or of the mount.
-            let _ = kernel.notifier.inval_inode(self.number(ino), if with_content { 0 } else { -1 }, 0);
+            let _ = kernel.notifier.inval_inode(self.number(ino), offset, len);
         }
     }
 
     fn invalidate_all(&self) {
-        if self.kernel.get().is_some_and(|kernel| kernel.notifier.inc_epoch().is_ok()) {
+        let Some(kernel) = self.kernel.get().filter(|kernel| kernel.uses_epochs) else { return };
+        if mountpoint::has_mounts_below(&self.point) {
+            log::warn!(
+                "another process is about to write to the volume, so the kernel will detach what is mounted below {}; \
+                 to prevent that, mount with -o submounts",
+                self.point.display()
+            );
+        }
+        if kernel.notifier.inc_epoch().is_ok() {
             self.held.each(|ino| self.invalidate(ino, false));
         }
     }

@@ -10,6 +10,8 @@ use rustix::mount::{UnmountFlags, unmount};
 use crate::error::{At, Error, Result};
 
 const DEVICE: &str = "/dev/fuse";
+const MOUNTS: &str = "/proc/self/mountinfo";
+const POINT_FIELD: usize = 4;
 
 /// The absolute form of a path, with the links resolved in as much of it as exists.
 fn resolve(path: &Path) -> Result<PathBuf> {
@@ -25,15 +27,28 @@ fn resolve(path: &Path) -> Result<PathBuf> {
     Ok(resolved)
 }
 
-/// The device number of the last mount at `path`, if that is of vastfs. It asks the mount itself nothing.
-pub fn device_at(path: &Path) -> Option<Vec<u8>> {
+/// A path as the table of mounts spells it.
+fn escape(path: &Path) -> Vec<u8> {
     let escape =
         |&byte: &u8| if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] };
-    let escaped = Vec::from_iter(path.as_os_str().as_bytes().iter().flat_map(escape));
-    let mounts = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let lines = mounts.split(|&byte| byte == b'\n').map(|line| Vec::from_iter(line.split(|&byte| byte == b' ')));
-    let fields = lines.rev().find(|fields| fields.get(4) == Some(&&escaped[..]))?;
+    path.as_os_str().as_bytes().iter().flat_map(escape).collect()
+}
+
+fn rows(table: &[u8]) -> impl DoubleEndedIterator<Item = Vec<&[u8]>> {
+    table.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b' ').collect())
+}
+
+/// The device number of the last mount at `path`, if that is of vastfs. It asks the mount itself nothing.
+pub fn device_at(path: &Path) -> Option<Vec<u8>> {
+    let (table, point) = (std::fs::read(MOUNTS).unwrap_or_default(), escape(path));
+    let fields = rows(&table).rfind(|fields| fields.get(POINT_FIELD) == Some(&&point[..]))?;
     fields.windows(2).any(|pair| pair == [&b"-"[..], b"fuse.vastfs"]).then(|| fields[2].to_vec())
+}
+
+/// As far as this namespace shows.
+pub fn has_mounts_below(path: &Path) -> bool {
+    let (table, prefix) = (std::fs::read(MOUNTS).unwrap_or_default(), escape(&path.join("")));
+    rows(&table).any(|fields| fields.get(POINT_FIELD).is_some_and(|point| point.starts_with(&prefix)))
 }
 
 /// The protocol lets a filesystem only narrow the kernel's read-ahead of 128 KiB, which is one request at a time. This

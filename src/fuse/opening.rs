@@ -1,19 +1,21 @@
 //! Opening files: the table of handles, and close-to-open consistency with a kernel that does not refresh sizes on open.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use fuser::{FileHandle, FopenFlags, OpenAccMode, OpenFlags};
-use parking_lot::RwLock;
+use fuser::{FileHandle, FopenFlags, LockOwner, OpenAccMode, OpenFlags};
+use parking_lot::{Mutex, RwLock};
 
 use super::Mount;
 use super::call::Call;
 use super::held::Version;
+use super::locking::AFTER_SIGN;
 use super::retries::Retries;
 use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
-use crate::filer::{Changes, Handle, New, Node};
+use crate::filer::{Changes, Handle, New, Node, State};
 
 /// The flag that the kernel adds when it opens a program.
 const FOR_EXECUTION: i32 = 0x20;
@@ -23,15 +25,31 @@ pub struct Open {
     pub handle: Handle,
     /// What the file was when it was opened.
     version: Version,
-    pub writes: bool,
+    /// The state of the volume in which the kernel's pages were last known to be right.
+    checked_in: Mutex<Weak<State>>,
+    access: OpenAccMode,
     /// The kernel tells of each `close` before it returns.
     pub flushes: bool,
+    /// When it last did.
+    flushed_at: Mutex<Option<Instant>>,
     executes: bool,
+}
+
+impl Open {
+    fn writes(&self) -> bool {
+        self.access != OpenAccMode::O_RDONLY
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    by_number: HashMap<u64, Arc<Open>>,
+    writers: BTreeSet<(Ino, u64)>,
 }
 
 #[derive(Default)]
 pub struct Opens {
-    table: RwLock<HashMap<u64, Arc<Open>>>,
+    table: RwLock<Table>,
     last_number: AtomicU64,
     pub retries: Retries,
     /// The kernel keeps its cache right across writes that bypass it.
@@ -40,7 +58,29 @@ pub struct Opens {
 
 impl Opens {
     pub fn get(&self, number: FileHandle) -> Result<Arc<Open>> {
-        self.table.read().get(&number.0).cloned().ok_or(Error::Stale)
+        self.table.read().by_number.get(&number.0).cloned().ok_or(Error::Stale)
+    }
+
+    fn add(&self, open: Open) -> FileHandle {
+        let (number, mut table) = (self.last_number.fetch_add(1, Relaxed) + 1, self.table.write());
+        table.writers.extend(open.writes().then_some((open.handle.ino(), number)));
+        table.by_number.insert(number, Arc::new(open));
+        FileHandle(number)
+    }
+
+    fn remove(&self, number: FileHandle) -> Option<Arc<Open>> {
+        let mut table = self.table.write();
+        table.by_number.remove(&number.0).inspect(|open| _ = table.writers.remove(&(open.handle.ino(), number.0)))
+    }
+
+    fn has_writer(&self, ino: Ino, counts: impl Fn(&Open) -> bool) -> bool {
+        let table = self.table.read();
+        table.writers.range((ino, 0)..=(ino, u64::MAX)).any(|(_, number)| counts(&table.by_number[number]))
+    }
+
+    /// Whether a program may be writing to the file through a mapping, which keeps its handle open.
+    pub fn may_be_mapped(&self, ino: Ino) -> bool {
+        self.has_writer(ino, |open| open.access == OpenAccMode::O_RDWR)
     }
 
     /// The kernel refuses to truncate a running program, but for `O_RDONLY | O_TRUNC` only once the mount has done so.
@@ -49,19 +89,19 @@ impl Opens {
     }
 
     fn is_running(&self, ino: Ino) -> bool {
-        self.table.read().values().any(|open| open.executes && open.handle.ino() == ino)
+        self.table.read().by_number.values().any(|open| open.executes && open.handle.ino() == ino)
     }
 }
 
 impl Mount {
     pub(super) fn open(
         &self,
-        ino: Ino,
+        call: &Call<'_>,
         flags: OpenFlags,
         drop_privileges: bool,
         pid: u32,
     ) -> Result<(FileHandle, FopenFlags)> {
-        let truncates = flags.0 & libc::O_TRUNC != 0;
+        let (ino, truncates) = (call.subject, flags.0 & libc::O_TRUNC != 0);
         let opened = self.filer.open(ino, self.held.generation(ino)?);
         let is_gone =
             opened.as_ref().map_or_else(|error| *error == Error::Stale, |(_, node)| node.inode.links.is_empty());
@@ -89,7 +129,7 @@ impl Mount {
         if self.filer.state().other_writers && self.held.with(ino, |held| held.pages) != Some(Version::of(&node)) {
             self.invalidate(ino, false);
         }
-        Ok(self.register(handle, &node, flags))
+        Ok(self.register(call, handle, &node, flags))
     }
 
     /// Makes a file in the call's directory. If another process has just made it, the kernel must look it up and check
@@ -115,19 +155,34 @@ impl Mount {
         self.filer.change(node.ino, &Changes { size: Some(0), ..Changes::default() })
     }
 
-    pub(super) fn register(&self, handle: Handle, node: &Node, flags: OpenFlags) -> (FileHandle, FopenFlags) {
-        let (version, writes) = (Version::of(node), flags.acc_mode() != OpenAccMode::O_RDONLY);
+    pub(super) fn register(
+        &self,
+        call: &Call<'_>,
+        handle: Handle,
+        node: &Node,
+        flags: OpenFlags,
+    ) -> (FileHandle, FopenFlags) {
+        let (version, access) = (Version::of(node), flags.acc_mode());
+        let writes = access != OpenAccMode::O_RDONLY;
         let mut reply = FopenFlags::empty();
         reply.set(FopenFlags::FOPEN_KEEP_CACHE, !self.expect_pages(node.ino, version));
-        let flushes = writes || handle.has_lockers();
+        let flushes = writes || self.expects_locks(&handle);
         reply.set(FopenFlags::FOPEN_NOFLUSH, !flushes);
         // Bypassing the cache saves a copy and a question about capabilities, and lets an append land at the true end.
-        let bypasses = flags.acc_mode() == OpenAccMode::O_WRONLY || (writes && flags.0 & libc::O_APPEND != 0);
+        let bypasses = access == OpenAccMode::O_WRONLY || (writes && flags.0 & libc::O_APPEND != 0);
         reply.set(FopenFlags::FOPEN_DIRECT_IO, bypasses && self.opens.may_bypass_cache.load(Relaxed));
         let executes = flags.0 & FOR_EXECUTION != 0;
-        let number = self.opens.last_number.fetch_add(1, Relaxed) + 1;
-        self.opens.table.write().insert(number, Arc::new(Open { handle, version, writes, flushes, executes }));
-        (FileHandle(number), reply)
+        let (checked_in, flushed_at) = (Mutex::new(Arc::downgrade(&call.state)), Mutex::default());
+        (self.opens.add(Open { handle, version, checked_in, access, flushes, flushed_at, executes }), reply)
+    }
+
+    /// Whether a reader's every `close` is worth a request, since it may have to end POSIX locks. This cannot be put
+    /// off: `release` names no process, and may come from a child or from `munmap`, which must end none.
+    fn expects_locks(&self, handle: &Handle) -> bool {
+        let stays_open = |open: &Open| open.flushed_at.lock().is_none_or(|at| at.elapsed() > AFTER_SIGN);
+        self.holders.was_locked(handle.ino())
+            || handle.has_locker(|_| true)
+            || self.opens.has_writer(handle.ino(), stays_open)
     }
 
     /// True if the kernel must drop the file's pages, since they may be of another version.
@@ -144,8 +199,18 @@ impl Mount {
         self.held.with(ino, |held| held.pages = if held.pages == version.pending() { version } else { held.pages });
     }
 
+    /// One `close` of a descriptor, which ends the POSIX locks of its process even if the writes fail.
+    pub(super) fn flush(&self, number: FileHandle, owner: LockOwner) -> Result<()> {
+        let open = self.opens.get(number)?;
+        let flushed = if open.writes() { open.handle.flush() } else { Ok(()) };
+        open.handle.drop_locks(|locker| !locker.is_flock && locker.owner == owner.0);
+        self.holders.note_closing(open.handle.ino(), number);
+        *open.flushed_at.lock() = Some(Instant::now());
+        flushed
+    }
+
     pub(super) fn release(&self, number: FileHandle) {
-        let Some(open) = self.opens.table.write().remove(&number.0) else { return };
+        let Some(open) = self.opens.remove(number) else { return };
         let ino = open.handle.ino();
         self.holders.note_closing(ino, number);
         self.confirm_pages(ino, open.version);
@@ -155,27 +220,38 @@ impl Mount {
 
     /// Has the kernel send what programs have written through mappings, as it does before it drops a file's pages.
     pub(super) fn write_back(&self) {
-        let opens = Vec::from_iter(self.opens.table.read().values().cloned());
-        opens.iter().filter(|open| open.writes).for_each(|open| self.invalidate(open.handle.ino(), true));
+        let writers = self.opens.table.read().writers.clone();
+        writers.into_iter().for_each(|(ino, _)| self.invalidate(ino, true));
     }
 
     /// Whoever takes a lock must see what its last holder wrote, through any mount. Calls `done` once that is so.
     pub(super) fn refresh_after_lock(
         self: &Arc<Self>,
-        handle: &Handle,
+        open: Arc<Open>,
         done: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        if self.filer.state().alone {
+        let state = self.filer.state();
+        let checked_in = Arc::downgrade(&state);
+        // In any other state, a writer may have come and gone.
+        if !state.other_writers && open.checked_in.lock().ptr_eq(&checked_in) {
             return done(Ok(()));
         }
-        let (mount, ino) = (self.clone(), handle.ino());
-        match handle.refresh().map(|node| Version::of(&node)) {
-            Ok(version) if self.expect_pages(ino, version) => self.errands.run(move || {
-                mount.invalidate(ino, true);
-                mount.confirm_pages(ino, version);
-                done(Ok(()));
-            }),
-            refreshed => done(refreshed.map(drop)),
+        let (mount, ino) = (self.clone(), open.handle.ino());
+        let version = match open.handle.refresh() {
+            Ok(node) => Version::of(&node),
+            Err(error) => return done(Err(error)),
+        };
+        let finish = move || {
+            *open.checked_in.lock() = checked_in;
+            done(Ok(()));
+        };
+        if !self.expect_pages(ino, version) {
+            return finish();
         }
+        self.errands.run(move || {
+            mount.invalidate(ino, true);
+            mount.confirm_pages(ino, version);
+            finish();
+        });
     }
 }

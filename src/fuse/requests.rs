@@ -1,4 +1,5 @@
-//! Each request of the kernel, turned into a call of the filer and answered on the thread that read it.
+//! The table of the kernel's requests. Each is unpacked, handed to the filer or to the module for its topic, and answered
+//! on the thread that read it, unless it has to wait for other requests.
 
 use std::ffi::OsStr;
 use std::io::IoSlice;
@@ -9,17 +10,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fuser::*;
 
-use super::call::{answer, is_users_xattr};
-use super::held::Version as PageVersion;
+use super::call::answer;
 use super::listing::Listed;
 use super::locking::new_lock;
-use super::{KINDS, Mount, file_type};
+use super::{KINDS, Mount, file_type, handshake, xattrs};
 use crate::error::Error;
 use crate::filer::rows::{Body, Directory, File, Kind, Timestamp};
-use crate::filer::{Changes, LockKind, Locker, New, Position, Rename, XattrMode};
+use crate::filer::{Changes, LockKind, Locker, New, Rename};
 use crate::settings::MAX_NAME_BYTES;
 
-const MAX_WRITE_BYTES: u32 = 1 << 20;
 /// The least that the kernel's buffer needs for one name, without and with attributes.
 const DIRENT_BYTES: usize = 32;
 const DIRENT_PLUS_BYTES: usize = 160;
@@ -40,25 +39,8 @@ fn new_inode(body: Body, mode: Mode, umask: Mode, owner: Owner) -> New {
 
 impl Filesystem for Requests {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        let wanted = InitFlags::FUSE_POSIX_LOCKS
-            | InitFlags::FUSE_FLOCK_LOCKS
-            | InitFlags::FUSE_ATOMIC_O_TRUNC
-            | InitFlags::FUSE_DONT_MASK
-            | InitFlags::FUSE_POSIX_ACL
-            | InitFlags::FUSE_DO_READDIRPLUS
-            | InitFlags::FUSE_READDIRPLUS_AUTO
-            | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_CACHE_SYMLINKS
-            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
-            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP
-            | InitFlags::FUSE_HAS_SYNCFS;
-        let agreed = wanted & config.capabilities();
-        config
-            .add_capabilities(agreed)
-            .map_err(|refused| std::io::Error::other(format!("fuser refused {refused:?}")))?;
+        let agreed = handshake::agree(config)?;
         self.opens.may_bypass_cache.store(agreed.contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP), Relaxed);
-        config.set_max_write(MAX_WRITE_BYTES).map_err(|_| std::io::Error::other("fuser refused the size of writes"))?;
-        config.set_max_background(64).map_err(|_| std::io::Error::other("fuser refused the number of requests"))?;
         Ok(())
     }
 
@@ -107,7 +89,11 @@ impl Filesystem for Requests {
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now };
         let (mode, atime, mtime) = (set.mode.map(|mode| mode.bits()), set.atime.map(time), set.mtime.map(time));
         let changes = Changes { mode, uid: set.uid, gid: set.gid, size: set.size, atime, mtime, drop_privileges };
-        call.attr(reply, call.read(|_, _| Ok(())).and_then(|()| self.filer.change(call.subject, &changes)));
+        let changed = call.read(|_, _| Ok(())).and_then(|()| match self.filer.change(call.subject, &changes) {
+            Err(Error::Stale) if changes.size.is_none() => self.change_removed(call.subject, &changes),
+            changed => changed,
+        });
+        call.attr(reply, changed);
     }
 
     fn readlink(&self, request: &Request, ino: INodeNo, reply: ReplyData) {
@@ -269,7 +255,7 @@ impl Filesystem for Requests {
         if self.opens.would_truncate_program(call.subject, flags) {
             return reply.error(Errno::ETXTBSY);
         }
-        answer!(call, reply, self.0.open(call.subject, flags, drop_privileges, request.pid()), (handle, flags) => reply.opened(handle, flags));
+        answer!(call, reply, self.0.open(&call, flags, drop_privileges, request.pid()), (handle, flags) => reply.opened(handle, flags));
     }
 
     fn read(
@@ -305,30 +291,13 @@ impl Filesystem for Requests {
         reply: ReplyWrite,
     ) {
         let call = self.call(request, "write", ino).moves(bytes.len());
-        let appends = flags.0 & libc::O_APPEND != 0 && !how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        self.held.with(call.subject, |held| {
-            (held.size, held.pages) = (held.size.max(offset + bytes.len() as u64), PageVersion::UNKNOWN)
-        });
-        let written = self.opens.get(handle).and_then(|open| {
-            let position = if appends { Position::End } else { Position::At(offset) };
-            if open.handle.write(position, bytes, how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID))? {
-                self.invalidate(call.subject, false);
-            }
-            // The kernel follows a synchronous write with an fsync only if the write went through its cache.
-            if flags.0 & libc::O_DSYNC != 0 { open.handle.sync() } else { Ok(()) }
-        });
+        let written = self.opens.get(handle).and_then(|open| self.0.write(&open, offset, bytes, how, flags));
         answer!(call, reply, written, () => reply.written(bytes.len() as u32));
     }
 
     fn flush(&self, request: &Request, ino: INodeNo, handle: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         let call = self.call(request, "flush", ino);
-        let flushed = self.opens.get(handle).and_then(|open| {
-            let flushed = if open.writes { open.handle.flush() } else { Ok(()) };
-            open.handle.drop_locks(|locker| !locker.is_flock && locker.owner == owner.0);
-            self.holders.note_closing(call.subject, handle);
-            flushed
-        });
-        call.done(reply, flushed);
+        call.done(reply, self.0.flush(handle, owner));
     }
 
     fn release(
@@ -369,24 +338,8 @@ impl Filesystem for Requests {
         reply: ReplyEmpty,
     ) {
         let call = self.call(request, "fallocate", ino);
-        let zero = mode.intersects(FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_ZERO_RANGE);
-        let extend = !mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE);
-        let node = self.opens.get(handle).and_then(|open| {
-            // Unlike a write, this request does not say whether its caller may keep setuid and setgid.
-            if request.uid() != Some(0) && self.filer.stat(call.subject)?.privileges() != 0 {
-                self.filer.change(call.subject, &Changes { drop_privileges: true, ..Changes::default() })?;
-                self.invalidate(call.subject, false);
-            }
-            open.handle.allocate(offset, len, zero, extend)
-        });
-        call.done(
-            reply,
-            node.map(|_| {
-                _ = self
-                    .held
-                    .with(call.subject, |held| held.size = held.size.max(if extend { offset + len } else { 0 }))
-            }),
-        );
+        let by_root = request.uid() == Some(0);
+        call.done(reply, self.opens.get(handle).and_then(|open| self.allocate(&open, offset, len, mode, by_root)));
     }
 
     fn lseek(
@@ -398,8 +351,11 @@ impl Filesystem for Requests {
         whence: Whence,
         reply: ReplyLseek,
     ) {
-        let call = self.call(request, "lseek", ino);
-        answer!(call, reply, self.opens.get(handle).and_then(|open| open.handle.seek(offset, whence == Whence::Data)), at => reply.offset(at));
+        let (call, mount) = (self.call(request, "lseek", ino), self.0.clone());
+        answer!(call, reply, self.opens.get(handle), open => self.0.seek(open, offset, whence == Whence::Data, move |found| {
+            let call = mount.continuation("lseek reply", ino);
+            answer!(call, reply, found, at => reply.offset(at));
+        }));
     }
 
     /// Extents never pass between inodes, so the kernel's own copy, which this answer turns on, is as good as any.
@@ -501,41 +457,26 @@ impl Filesystem for Requests {
         value: &[u8],
         flags: XattrFlags,
         _: u32,
-        drop_setgid: bool,
+        is_outsider: bool,
         reply: ReplyEmpty,
     ) {
         let call = self.call(request, "setxattr", ino);
-        let mode = match flags {
-            XattrFlags::XATTR_CREATE => XattrMode::Create,
-            XattrFlags::XATTR_REPLACE => XattrMode::Replace,
-            _ => XattrMode::Any,
-        };
-        call.done(reply, call.change_xattr(name, Some(value), mode, drop_setgid));
+        call.done(reply, self.change_xattr(&call, name.as_bytes(), Some(value), flags, is_outsider));
     }
 
     fn removexattr(&self, request: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let call = self.call(request, "removexattr", ino);
-        call.done(reply, call.change_xattr(name, None, XattrMode::Replace, false));
+        call.done(reply, self.change_xattr(&call, name.as_bytes(), None, XattrFlags::XATTR_REPLACE, false));
     }
 
     fn getxattr(&self, request: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
-        let (call, name) = (self.call(request, "getxattr", ino), name.as_bytes());
-        call.sized(
-            reply,
-            room,
-            call.read(|txn, node| txn.xattr(node, name)?.filter(|_| is_users_xattr(name)).ok_or(Error::NoAttribute)),
-        );
+        let call = self.call(request, "getxattr", ino);
+        call.sized(reply, room, xattrs::get(&call, name.as_bytes()));
     }
 
     fn listxattr(&self, request: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
         let call = self.call(request, "listxattr", ino);
-        let is_shown =
-            |name: &&Vec<u8>| is_users_xattr(name) && (request.uid() == Some(0) || !name.starts_with(b"trusted."));
-        let names = call.read(|_, node| {
-            let names = node.inode.xattrs.iter().map(|xattr| &xattr.name).filter(is_shown);
-            Ok(names.flat_map(|name| name.iter().copied().chain([0])).collect())
-        });
-        call.sized(reply, room, names);
+        call.sized(reply, room, xattrs::list(&call, request.uid() == Some(0)));
     }
 
     fn getlk(

@@ -86,6 +86,13 @@ def test_a_users_change_takes_privileges_away(change):
     assert (mode(FILE), os.listxattr(FILE)) == (0o777, [])
 
 
+def test_an_empty_chown_leaves_privileges_and_a_write_leaves_an_idle_setgid():
+    shell("install -m 6755 /dev/null program; install -m 2666 /dev/null file")
+    os.chown("program", -1, -1)
+    Child(CHANGES["write"], ALICE).result()
+    assert (mode("program"), mode(FILE)) == (0o6755, 0o2666)
+
+
 def test_a_setuid_program_runs_as_its_owner():
     assert shell(f"install -o {ALICE} -m 4755 /usr/bin/id id; ./id -u") == f"{ALICE}\n"
 
@@ -99,11 +106,16 @@ def test_extended_attributes(mount):
         os.setxattr(FILE, "user.empty", b"x", os.XATTR_CREATE)
     with fails("ENODATA"):
         os.setxattr(FILE, "user.absent", b"x", os.XATTR_REPLACE)
+    for name, error in [("user.empty", "EEXIST"), ("user.absent", "ENODATA"), ("user.", "EINVAL")]:
+        with fails(error):
+            os.setxattr(FILE, name, b"x", os.XATTR_CREATE | os.XATTR_REPLACE)
     with fails("E2BIG"):
         os.setxattr(FILE, "user.larger", bytes(65537))
     for name in ["other.x", "system.vastfs.content"]:
         with fails("EOPNOTSUPP"):
             os.setxattr(FILE, name, b"x")
+        with fails("EOPNOTSUPP"):
+            os.getxattr(FILE, name)
     mount.remount()
     assert {name: os.getxattr(FILE, name) for name in os.listxattr(FILE)} == values
     assert "trusted.x" not in Child(lambda: os.listxattr(FILE), ALICE).result()
@@ -140,6 +152,12 @@ def test_setting_an_acl_from_outside_the_group_takes_setgid_away():
     shell(f"install -o {ALICE} -g {TEAM} -m 2755 /dev/null file")
     Child(lambda: shell(f"setfacl -m u:{BOB}:r file"), ALICE).result()
     assert mode(FILE) == 0o755
+
+
+def test_setting_a_default_acl_leaves_setgid():
+    shell(f"install -d -o {ALICE} -g {TEAM} -m 2775 folder")
+    Child(lambda: shell(f"setfacl -d -m u:{BOB}:r folder"), ALICE).result()
+    assert mode("folder") == 0o2775
 
 
 def test_cp_keeps_modes_owners_times_and_links(mount, scratch):

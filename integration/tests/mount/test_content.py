@@ -1,6 +1,8 @@
 """Reading and writing files."""
 
 import ctypes
+import errno
+import fcntl
 import mmap
 import os
 import random
@@ -14,7 +16,7 @@ from driver import AT_FDCWD, MIB, Child, call, fails, opened
 
 pytestmark = pytest.mark.usefixtures("home")
 KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE, INSERT_RANGE = 1, 2, 8, 16, 32
-AT_SYMLINK_FOLLOW = 0x400
+AT_SYMLINK_FOLLOW, RWF_NOAPPEND = 0x400, 0x20
 FILE = Path("file")
 
 
@@ -69,6 +71,21 @@ def test_holes_are_found_and_take_no_blocks(mount):
     Path("byte").write_bytes(b"x")
     mount.remount()
     assert [os.stat(name).st_blocks for name in [FILE, "zeros", "byte"]] == [16, 4096, 1]
+
+
+def test_what_is_written_through_a_mapping_is_no_hole():
+    page = mmap.PAGESIZE
+    with opened(FILE) as file:
+        os.ftruncate(file, 9 * page)
+        with mmap.mmap(file, 0) as mapped:
+            mapped[2 * page] = 1
+            assert os.lseek(file, 0, os.SEEK_DATA) == 2 * page
+            os.pwrite(file, b"x" * page, 4 * page)
+            mapped[3 * page] = mapped[5 * page] = 1
+            assert os.lseek(file, 2 * page, os.SEEK_HOLE) == 6 * page
+            for offset, whence in [(6 * page, os.SEEK_DATA), (9 * page, os.SEEK_HOLE)]:
+                with fails("ENXIO"):
+                    os.lseek(file, offset, whence)
 
 
 def test_fallocate_extends_and_punches_but_reserves_nothing():
@@ -127,6 +144,24 @@ def test_appends_and_writes_through_several_descriptors_agree():
         os.ftruncate(plain, 2)
         os.write(appender, b"ly")
         assert (os.pread(appender, 99, 0), os.lseek(appender, 0, os.SEEK_CUR)) == (b"only", 4)
+
+
+def test_a_write_cannot_opt_out_of_appending():
+    with opened(FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND) as file:
+        os.write(file, b"one")
+        try:
+            os.pwritev(file, [b"two"], 0, RWF_NOAPPEND)
+        except OSError as refusal:  # Linux has the flag since 6.9.
+            assert refusal.errno == errno.EOPNOTSUPP
+        else:
+            assert FILE.read_bytes() == b"onetwo"
+
+
+def test_a_large_direct_append_stays_in_order():
+    with opened(FILE) as file:
+        fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND | os.O_DIRECT)
+        os.write(file, noise(8 * MIB))
+    assert FILE.read_bytes() == noise(8 * MIB)
 
 
 def test_copy_file_range_copies():

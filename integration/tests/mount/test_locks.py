@@ -1,9 +1,11 @@
 """POSIX, open file description and flock locks, within one mount and between two."""
 
 import fcntl
+import mmap
 import os
 import signal
 import struct
+import threading
 import time
 from pathlib import Path
 
@@ -26,7 +28,7 @@ def flock(file, kind=fcntl.F_WRLCK, waits=False):
     fcntl.flock(file, kinds[kind] | (0 if waits else fcntl.LOCK_NB))
 
 
-posix, ofd = record_lock([fcntl.F_SETLK, fcntl.F_SETLKW]), record_lock([fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW])
+posix, ofd = (record_lock([fcntl.F_SETLK, fcntl.F_SETLKW]), record_lock([fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW]))
 each_family = pytest.mark.parametrize("lock", [posix, ofd, flock], ids=["posix", "ofd", "flock"])
 
 
@@ -82,19 +84,54 @@ def test_a_lock_is_free_as_soon_as_close_returns(home, lock, flags):
             (flock if lock is flock else ofd)(next_holder, fcntl.F_UNLCK)
 
 
-def test_closing_a_descriptor_ends_posix_locks_unless_it_is_an_earlier_reader(home):
+@pytest.mark.parametrize("flags", [os.O_RDONLY, os.O_RDWR], ids=["reader", "writer"])
+def test_closing_any_descriptor_ends_posix_locks(home, flags):
     with opened(FILE) as file:
-        with opened(FILE, os.O_RDWR):
+        with opened(FILE, flags):
             posix(file)
         contend(FILE, posix).result()
         posix(file)
-        os.close(os.open(FILE, os.O_RDONLY))
+        os.close(os.open(FILE, flags))
         contend(FILE, posix).result()
-    with opened("fresh") as file:
-        with opened("fresh", os.O_RDONLY):
+
+
+def test_a_reader_that_came_first_ends_posix_locks_only_on_a_file_that_was_locked_before(home):
+    def lock_and_close_a_reader():
+        reader = os.open(FILE, os.O_RDONLY)
+        with opened(FILE) as file:
             posix(file)
-        with fails("EAGAIN"):
-            contend("fresh", posix).result()
+            os.close(reader)
+            contend(FILE, posix).result()
+
+    os.mknod(FILE)
+    with fails("EAGAIN"):
+        lock_and_close_a_reader()
+    lock_and_close_a_reader()
+
+
+def probe(file, kind=fcntl.F_WRLCK, start=0):
+    """The kind, start and size of the lock that F_OFD_GETLK finds."""
+    found = struct.unpack(RECORD, fcntl.fcntl(file, fcntl.F_OFD_GETLK, struct.pack(RECORD, kind, 0, start, 1, 0)))
+    return found[0], *found[2:4]
+
+
+def test_a_late_close_neither_ends_the_next_descriptors_lock_nor_leaves_it_its_own(home):
+    with opened(FILE) as onlooker:
+        for turn in range(1000):
+            with opened(FILE) as file:
+                flock(file, waits=True)
+                ofd(file, waits=True, start=turn % 2, size=1)
+                assert probe(onlooker, start=turn % 2) == (fcntl.F_WRLCK, turn % 2, 1)
+                assert probe(onlooker, start=1 - turn % 2)[0] == fcntl.F_UNLCK
+                with fails("EAGAIN"):
+                    flock(onlooker)
+
+
+def test_a_description_can_ask_for_its_own_lock(home):
+    with opened(FILE) as file, opened(FILE) as stranger:
+        ofd(file, size=4)
+        assert probe(file, fcntl.F_UNLCK) == (fcntl.F_WRLCK, 0, 4)
+        assert probe(stranger, fcntl.F_UNLCK)[0] == fcntl.F_UNLCK
 
 
 @each_family
@@ -150,6 +187,43 @@ def test_a_deadlock_within_a_mount_is_refused(home):
         with fails("EDEADLK"):
             posix(file, waits=True, start=1, size=1)
     child.result()
+
+
+def test_passing_locks_hand_over_hand_is_no_deadlock(home):
+    def chase(start):
+        with opened(FILE) as file:
+            posix(file, start=start, size=1)
+            os.mkdir(str(start))
+            eventually(Path(str(1 - start)).exists)
+            for at in range(start, start + 150):
+                posix(file, waits=True, start=(at + 1) % 3, size=1)
+                posix(file, fcntl.F_UNLCK, start=at % 3, size=1)
+
+    for child in [Child(lambda start=start: chase(start)) for start in range(2)]:
+        child.result()
+
+
+def test_locks_that_wait_for_dirty_pages_leave_threads_to_write_them(mount, home, other):
+    # There are more of them than the mount has threads, and it finds all their requests at once.
+    files = [os.open(str(number), os.O_RDWR | os.O_CREAT) for number in range(18)]
+    mappings = []
+    for number, file in enumerate(files):
+        os.ftruncate(file, 2 * mmap.PAGESIZE)
+        mappings.append(mmap.mmap(file, 0))
+        mappings[-1][0] = 1
+        with opened(other / str(number)) as far:
+            os.pwrite(far, b"\2", mmap.PAGESIZE)
+    lockers = [threading.Thread(target=flock, args=[file], daemon=True) for file in files]
+    mount.process.send_signal(signal.SIGSTOP)
+    for locker in lockers:
+        locker.start()
+    time.sleep(0.1)
+    mount.process.send_signal(signal.SIGCONT)
+    eventually(lambda: not any(locker.is_alive() for locker in lockers))
+    for file, mapped in zip(files, mappings):
+        assert (mapped[0], mapped[mmap.PAGESIZE]) == (1, 2)
+        mapped.close()
+        os.close(file)
 
 
 @each_family

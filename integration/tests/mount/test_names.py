@@ -89,6 +89,21 @@ def test_a_removed_directory_can_still_be_looked_at():
             os.mkdir("child", dir_fd=folder)
 
 
+@pytest.mark.parametrize("make, remove", [(os.mkdir, os.rmdir), (os.mkfifo, os.unlink)])
+def test_what_is_removed_but_open_takes_a_new_mode_owner_and_times(make, remove):
+    make("doomed")
+    with opened("doomed", os.O_RDONLY | os.O_NONBLOCK) as removed:
+        remove("doomed")
+        os.fchmod(removed, 0o710)
+        os.fchown(removed, 5001, 6000)
+        os.utime(removed, (1, 2))
+        with fails("ESTALE"):
+            os.setxattr(removed, "trusted.late", b"")
+        found = os.fstat(removed)
+    assert (found.st_mode & 0o7777, found.st_uid, found.st_gid, found.st_nlink) == (0o710, 5001, 6000, 0)
+    assert (found.st_atime, found.st_mtime) == (1, 2)
+
+
 def test_offsets_stay_valid_across_reopening_and_remounting(mount):
     for name in [*(f"file-{i}" for i in range(300)), "a", "ab", "z", "é"]:
         os.mknod(name)

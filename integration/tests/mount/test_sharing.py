@@ -124,6 +124,29 @@ def test_an_open_file_shows_an_overwrite_once_it_is_locked(home, other):
         assert os.pread(file, 9, 0) == b"new"
 
 
+def test_a_lock_shows_an_overwrite_by_a_mount_that_has_gone(mount, home, scratch):
+    FILE.write_text("old")
+    with opened(FILE) as file:
+        assert os.pread(file, 3, 0) == b"old"
+        visitor = Mount(mount.volume, scratch / "visitor")
+        (visitor.point / home.relative_to(mount.point) / FILE).write_text("new")
+        visitor.stop()
+        time.sleep(STALE_SECONDS / 2)
+        fcntl.flock(file, fcntl.LOCK_SH)
+        assert os.pread(file, 3, 0) == b"new"
+
+
+@pytest.mark.parametrize("option", ["submounts", "defaults"])
+def test_a_mount_inside_outlasts_a_second_writer_or_the_log_says_why_not(scratch, option):
+    outer = Mount("volume", "outer", "-o", option)
+    shell("mkdir -p outer/user/inner; mount -t tmpfs inner outer/user/inner")
+    Mount("volume", "second")
+    is_kept = os.path.ismount("outer/user/inner")
+    assert is_kept or (option == "defaults" and "-o submounts" in outer.log())
+    if is_kept:
+        shell("umount outer/user/inner")
+
+
 @pytest.mark.parametrize("folder", [".", ".."])
 def test_readers_always_find_a_file_that_is_replaced_by_rename(home, other, folder):
     name = Path(folder, f"{home.name}.file")
