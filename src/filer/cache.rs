@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -105,6 +106,13 @@ impl RowCache {
             }
             *touched = self.clock.fetch_add(1, SeqCst) + 1;
         }
+    }
+
+    /// Whether rows that were read from these partitions after the ticket was taken would still be served from here.
+    pub fn vouches_for(&self, ticket: Ticket, partitions: impl Iterator<Item = Partition>, max_age: Duration) -> bool {
+        ticket.era == self.era.load(SeqCst)
+            && ticket.taken_at.elapsed() < max_age
+            && partitions.dedup().all(|partition| *self.touched[stripe(partition)].lock() <= ticket.clock)
     }
 
     pub fn clear(&self) {

@@ -43,8 +43,9 @@ use parking_lot::Mutex;
 use crate::error::Result;
 use crate::packs::Packs;
 use crate::settings::Settings;
-use crate::store::{Key, Range, Store};
+use crate::store::{Key, Partition, Range, Store};
 pub use attributes::Changes;
+pub use cache::Ticket;
 pub use claim::Claim;
 pub use edit::{Edit, chunks};
 pub use files::{Handle, INBOX_FILE_BYTES, Position};
@@ -102,6 +103,16 @@ impl Filer {
     /// Makes all later reads go to the store once.
     pub fn forget_cached_rows(&self) {
         self.cache.clear();
+    }
+
+    /// For a caller that keeps what it is about to read.
+    pub fn ticket(&self) -> Ticket {
+        self.cache.ticket()
+    }
+
+    /// Whether what was read from these partitions since the ticket may still be shown.
+    pub fn is_as_good_as_cached(&self, ticket: Ticket, partitions: impl Iterator<Item = Partition>) -> Result<bool> {
+        Ok(self.cache.vouches_for(ticket, partitions, self.confirmed_state()?.cache_age))
     }
 
     /// Shows `visit` each stored row whose key begins with `prefix`.

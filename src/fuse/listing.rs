@@ -3,9 +3,12 @@
 //! Names are listed in the order of their bytes, and an offset stands for the name before it: the name's first three
 //! bytes and a hash of all of it. The name is found again in the handle's last batch, among recent offsets, or by a scan
 //! of the names that begin alike.
+//!
+//! The kernel takes longer over a batch than the store does, so in a large directory the next one is read meanwhile.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crc_fast::{CrcAlgorithm, checksum};
@@ -15,8 +18,8 @@ use quick_cache::sync::Cache;
 
 use super::Mount;
 use crate::error::{Error, Result};
-use crate::filer::Node;
-use crate::filer::rows::{Entry, Ino, Kind};
+use crate::filer::rows::{Entry, Ino, Kind, Named};
+use crate::filer::{Node, Ticket};
 use crate::settings::VolumePath;
 
 const HASH_BITS: u32 = 39;
@@ -32,6 +35,31 @@ struct Batch {
     names: Vec<(u64, Vec<u8>)>,
     /// The offset at which the listing was found to end.
     end: Option<u64>,
+    next: Option<Arc<Ahead>>,
+    /// A page that was read ahead has gone stale, as the next ones would.
+    is_changing: bool,
+}
+
+/// Up to `most` names from `start` on.
+#[derive(PartialEq, Eq)]
+struct Query {
+    dir: INodeNo,
+    start: Vec<u8>,
+    most: usize,
+    with_nodes: bool,
+}
+
+struct Page {
+    ticket: Ticket,
+    dir: Node,
+    names: Vec<Named>,
+    nodes: Vec<Option<Node>>,
+}
+
+/// The page that a handle is likely to be asked for next. A request that comes during the read waits for it.
+pub struct Ahead {
+    query: Query,
+    page: OnceLock<Mutex<Option<Page>>>,
 }
 
 pub struct Listings {
@@ -70,6 +98,11 @@ fn offset_after(name: &[u8]) -> u64 {
     (prefix << HASH_BITS) | (checksum(CrcAlgorithm::Crc64Nvme, name) % (1 << HASH_BITS))
 }
 
+/// The least name that is greater.
+fn after(name: &[u8]) -> Vec<u8> {
+    [name, &[0]].concat()
+}
+
 pub struct Listed<'a> {
     pub name: &'a [u8],
     pub entry: Entry,
@@ -79,36 +112,28 @@ pub struct Listed<'a> {
 }
 
 impl Mount {
-    /// Gives `add` up to about `most` names from `offset` on, until it says that it is full.
+    /// Gives `add` up to about `most` names from `offset` on, until it says that it is full. What it returns is for
+    /// [`read_ahead`](Self::read_ahead), once the reply is sent.
     pub(super) fn list(
         &self,
         (number, handle, offset): (INodeNo, FileHandle, u64),
         most: usize,
         with_nodes: bool,
         mut add: impl FnMut(Listed<'_>) -> bool,
-    ) -> Result<()> {
-        let Some(start) = self.resume_at(self.ino(number), handle, offset)? else { return Ok(()) };
-        let restat = self.filer.restatter();
-        let (dir, names, mut nodes) = self.filer.read(|txn| {
-            let dir = self.node(txn, number)?;
-            if let Some(path) = dir.directory()?.placement.path() {
-                self.explain_refusal(path);
-                return Err(Error::Unlistable);
-            }
-            txn.bulk = dir.directory()?.children > CACHED_CHILDREN;
-            let names = txn.list(dir.ino, &start, most)?;
-            let inos = Vec::from_iter(names.iter().filter(|_| with_nodes).map(|(_, entry)| entry.ino));
-            Ok((dir, names, txn.find_nodes(&inos)?.into_iter()))
-        })?;
+    ) -> Result<Option<Arc<Ahead>>> {
+        let Some(start) = self.resume_at(self.ino(number), handle, offset)? else { return Ok(None) };
+        let (query, restat) = (Query { dir: number, start, most, with_nodes }, self.filer.restatter());
+        let (Page { dir, names, nodes, .. }, is_changing) = self.page_for(handle, &query)?;
         let parent = dir.parent().filter(|_| dir.ino != self.root).map_or(dir.ino, |link| link.dir);
         for (name, ino, after) in [(&b"."[..], dir.ino, 1), (b"..", parent, 2)] {
             if offset < after
                 && add(Listed { name, entry: Entry { ino, kind: Kind::Directory }, offset: after, node: None })
             {
-                return Ok(());
+                return Ok(None);
             }
         }
-        let (mut batch, mut reached_end) = (Batch::default(), names.len() < most);
+        let (mut batch, mut reached_end) = (Batch { is_changing, ..Batch::default() }, names.len() < most);
+        let mut nodes = nodes.into_iter();
         for (name, entry) in names {
             // An inode that cannot be read again is listed without attributes, and its lookup reports why.
             let node = nodes.next().flatten().and_then(|node| restat(node).ok());
@@ -120,27 +145,70 @@ impl Mount {
             batch.names.push((offset, name));
         }
         batch.end = reached_end.then(|| batch.names.last().map_or(offset.max(2), |(offset, _)| *offset));
-        let previous = self.listings.batches.lock().insert(handle.0, batch);
+        // The rows of a smaller directory may come from the cache, and could then get too old by waiting.
+        let is_large = dir.directory()?.children > CACHED_CHILDREN;
+        let last = batch.names.last().filter(|_| is_large && !reached_end && !is_changing);
+        let next = last.map(|(_, name)| Ahead { query: Query { start: after(name), ..query }, page: OnceLock::new() });
+        let next = next.map(Arc::new);
+        let previous = self.listings.batches.lock().insert(handle.0, Batch { next: next.clone(), ..batch });
         self.listings.retire(dir.ino, previous);
-        Ok(())
+        Ok(next)
+    }
+
+    pub(super) fn read_ahead(&self, ahead: Option<Arc<Ahead>>) {
+        ahead.inspect(|ahead| _ = self.read_once(ahead));
+    }
+
+    fn read_once<'a>(&self, ahead: &'a Ahead) -> &'a Mutex<Option<Page>> {
+        // The request that needs the page reads it again, and reports the error.
+        ahead.page.get_or_init(|| Mutex::new(self.read_page(&ahead.query).ok()))
+    }
+
+    /// Also tells whether the directory keeps changing under this handle.
+    fn page_for(&self, handle: FileHandle, query: &Query) -> Result<(Page, bool)> {
+        let last = self.listings.batches.lock().get_mut(&handle.0).map(|batch| (batch.next.take(), batch.is_changing));
+        let (ahead, is_changing) = last.unwrap_or_default();
+        let ahead = ahead.filter(|ahead| ahead.query == *query);
+        let Some(page) = ahead.and_then(|ahead| self.read_once(&ahead).lock().take()) else {
+            return Ok((self.read_page(query)?, is_changing));
+        };
+        let inos = page.names.iter().map(|(_, entry)| entry.ino).chain([page.dir.ino]);
+        match self.filer.is_as_good_as_cached(page.ticket, inos.map(Ino::partition))? {
+            true => Ok((page, false)),
+            false => Ok((self.read_page(query)?, true)),
+        }
+    }
+
+    fn read_page(&self, query: &Query) -> Result<Page> {
+        let ticket = self.filer.ticket();
+        self.filer.read(|txn| {
+            let dir = self.node(txn, query.dir)?;
+            if let Some(path) = dir.directory()?.placement.path() {
+                self.explain_refusal(path);
+                return Err(Error::Unlistable);
+            }
+            txn.bulk = dir.directory()?.children > CACHED_CHILDREN;
+            let names = txn.list(dir.ino, &query.start, query.most)?;
+            let inos = Vec::from_iter(names.iter().filter(|_| query.with_nodes).map(|(_, entry)| entry.ino));
+            Ok(Page { ticket, dir, names, nodes: txn.find_nodes(&inos)? })
+        })
     }
 
     /// The least name that may come next; `None` at the end.
     fn resume_at(&self, dir: Ino, handle: FileHandle, offset: u64) -> Result<Option<Vec<u8>>> {
-        let after = |name: &[u8]| Some([name, &[0]].concat());
         if let Some(batch) = self.listings.batches.lock().get(&handle.0) {
             if batch.end == Some(offset) {
                 return Ok(None);
             }
             if let Some((_, name)) = batch.names.iter().rfind(|(after, _)| *after == offset) {
-                return Ok(after(name));
+                return Ok(Some(after(name)));
             }
         }
         if offset >> HASH_BITS == 0 {
             return Ok(Some(Vec::new()));
         }
         if let Some(name) = self.listings.recent.get(&(dir, offset)) {
-            return Ok(after(&name));
+            return Ok(Some(after(&name)));
         }
         let prefix =
             Vec::from_iter((offset >> HASH_BITS).to_be_bytes()[5..].iter().copied().take_while(|&byte| byte != 0));
@@ -148,12 +216,12 @@ impl Mount {
         while let Some(from) = start {
             let page = self.filer.read(|txn| txn.list(dir, &from, SCAN_PAGE_NAMES))?;
             if let Some((name, _)) = page.iter().find(|(name, _)| offset_after(name) == offset) {
-                return Ok(after(name));
+                return Ok(Some(after(name)));
             }
             start = page
                 .last()
                 .filter(|(name, _)| prefix.len() == 3 && name.starts_with(&prefix))
-                .and_then(|(name, _)| after(name));
+                .map(|(name, _)| after(name));
         }
         // The name is gone. From here some names may come twice, but none is missed.
         Ok(Some(prefix))

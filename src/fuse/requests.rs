@@ -403,7 +403,10 @@ impl Filesystem for Requests {
                 reply.add(self.number(entry.ino), offset, file_type(entry.kind), OsStr::from_bytes(name))
             },
         );
-        answer!(call, reply, listed, () => reply.ok());
+        answer!(call, reply, listed, next => {
+            reply.ok();
+            self.read_ahead(next);
+        });
     }
 
     fn readdirplus(
@@ -432,7 +435,10 @@ impl Filesystem for Requests {
                 is_full
             },
         );
-        answer!(call, reply, listed, () => reply.ok());
+        answer!(call, reply, listed, next => {
+            reply.ok();
+            self.read_ahead(next);
+        });
     }
 
     fn releasedir(&self, _: &Request, ino: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {

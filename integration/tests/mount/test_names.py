@@ -136,3 +136,19 @@ def test_each_untouched_name_is_listed_once_among_changes():
             if name[-1] in "02468":
                 os.rename(name, f"file-{599 - int(name[5:]):03}-moved")
     assert [name for name in seen if not name.endswith("moved")] == [f"file-{i:03}" for i in range(600)]
+
+
+def test_a_large_listing_shows_changes_to_the_names_that_it_has_read_ahead():
+    names = [f"file-{i:04}" for i in range(1100)]
+    for name in names:
+        os.mknod(name)
+    with opened(".", os.O_RDONLY) as folder:
+        listed = entries(folder, room=4096)
+        # A lookup makes the kernel ask for attributes with the next names.
+        seen = [name for name, _ in itertools.islice(listed, 3) if os.stat(name)][2:]
+        for name in names[1:200]:
+            os.truncate(name, 7)
+        os.unlink(names.pop(35))
+        seen += [name for name, _ in listed if os.stat(name)]
+    assert seen == names
+    assert {os.stat(name).st_size for name in names[1:199]} == {7}
