@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use super::tables;
-use super::warming::{Warming, fits_in_memory};
+use super::warming::Warming;
 use crate::error::{At, Error, Result};
 
 /// How long to wait for another process's write lock: this many naps, which come to about a minute.
@@ -46,11 +46,7 @@ impl Database {
         let real_path = path.canonicalize().at(path)?;
         let wal = with_suffix(&real_path, "-wal");
         let wal = Mutex::new(Ok(File::open(&wal).at(&wal)?));
-        let (readers, warmed) = (Mutex::default(), real_path.clone());
-        let warming = Warming::new(move || {
-            warmed.metadata().ok().filter(|file| fits_in_memory(file.len()))?;
-            connect(&warmed, READER_CACHE_KIB).ok()
-        });
+        let (readers, warming) = (Mutex::default(), Warming::new(real_path.clone()));
         Ok(Self { path: path.into(), real_path, warming, readers, writer: Mutex::new(writer), wal })
     }
 

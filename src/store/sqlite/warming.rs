@@ -1,19 +1,22 @@
-//! Reads a cold database into the kernel's page cache, once, in order, and from a thread of its own. Otherwise each of its
+//! Reads a cold database into the kernel's page cache, once, in long strides, and from a thread of its own. Otherwise each of its
 //! pages would keep some request waiting for the disk, and in all take fifty times as long.
 
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rusqlite::{Connection, ffi};
+use rustix::fs::{Advice, fadvise, sendfile};
 
 /// A read that takes this long has probably waited for the disk. Warming begins when such reads add up to the second.
 const SLOW: Duration = Duration::from_micros(40);
 const BEGINS_AFTER_MICROS: u64 = 10_000;
-/// SQLite's file layer takes less than 128 KiB in one call.
-const STEP_BYTES: usize = 64 << 10;
+/// The kernel reads ahead by little for each descriptor, so several, in parts of their own, keep the disk busy.
+const STREAMS: u64 = 4;
+const STEP_BYTES: u64 = 1 << 20;
 
 pub struct Warming {
     waited_micros: AtomicU64,
@@ -24,17 +27,14 @@ pub struct Warming {
 }
 
 impl Warming {
-    /// `connect` gives a connection, unless the database is not to be read whole. The thread is started now, since it
-    /// would inherit the core and the scheduling policy of a reader.
-    pub fn new(connect: impl FnOnce() -> Option<Connection> + Send + 'static) -> Self {
+    /// The thread is started now, since it would inherit the core and the scheduling policy of a reader.
+    pub fn new(database: PathBuf) -> Self {
         let (is_stopping, (wake, woken)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
         let shared = is_stopping.clone();
         let thread = std::thread::Builder::new().name("warming".into()).spawn(move || {
-            if woken.recv().is_ok()
-                && !shared.load(Relaxed)
-                && let Some(db) = connect()
-            {
-                read_through(&db, &shared);
+            if woken.recv().is_ok() && !shared.load(Relaxed) {
+                // Reads work without it, and report any fault of the file themselves.
+                let _ = read_through(&database, &shared);
             }
         });
         Self { waited_micros: AtomicU64::new(0), is_stopping, wake, thread: thread.ok() }
@@ -61,24 +61,29 @@ impl Drop for Warming {
 }
 
 /// Whether so much can be cached and leave most of the host's memory to others.
-pub fn fits_in_memory(bytes: u64) -> bool {
+fn fits_in_memory(bytes: u64) -> bool {
     let host = rustix::system::sysinfo();
     bytes <= host.totalram * u64::from(host.mem_unit) / 2
 }
 
-/// It uses SQLite's own descriptor, because closing another would drop every lock that this process holds on the file.
-fn read_through(db: &Connection, is_stopping: &AtomicBool) {
-    let (mut file, mut buffer) = (std::ptr::null_mut::<ffi::sqlite3_file>(), vec![0u8; STEP_BYTES]);
-    // SAFETY: the connection is open, and only this thread's. Its file lasts as long, and the buffer takes a whole step.
-    unsafe {
-        ffi::sqlite3_file_control(
-            db.handle(),
-            c"main".as_ptr(),
-            ffi::SQLITE_FCNTL_FILE_POINTER,
-            (&raw mut file).cast(),
-        );
-        let Some(read) = file.as_ref().and_then(|file| file.pMethods.as_ref()?.xRead) else { return };
-        let mut offsets = (0..).step_by(STEP_BYTES).take_while(|_| !is_stopping.load(Relaxed));
-        offsets.all(|offset| read(file, buffer.as_mut_ptr().cast(), STEP_BYTES as i32, offset) == ffi::SQLITE_OK);
+/// It must have its thread to itself.
+fn read_through(database: &Path, is_stopping: &AtomicBool) -> std::io::Result<()> {
+    // Closing the file would drop SQLite's locks on it, unless this thread has a table of descriptors of its own.
+    // SAFETY: the call leaves the other threads' table as it is, and this thread uses no descriptor from before.
+    if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } != 0 {
+        return Err(std::io::Error::last_os_error());
     }
+    let (bytes, nowhere) = (database.metadata()?.len(), File::options().write(true).open("/dev/null")?);
+    if !fits_in_memory(bytes) {
+        return Ok(());
+    }
+    let streams = (0..STREAMS).map(|_| File::open(database)).collect::<Result<Vec<_>, _>>()?;
+    streams.iter().try_for_each(|file| fadvise(file, 0, None, Advice::Sequential))?;
+    let steps = bytes.div_ceil(STREAMS * STEP_BYTES);
+    for step in (0..steps).take_while(|_| !is_stopping.load(Relaxed)) {
+        for (part, file) in (0..).zip(&streams) {
+            sendfile(&nowhere, file, Some(&mut ((part * steps + step) * STEP_BYTES)), STEP_BYTES as usize)?;
+        }
+    }
+    Ok(())
 }
