@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
 use bytes::Bytes;
 use quick_cache::sync::Cache;
 use rustix::fs::FallocateFlags;
+use rustix::process::{Resource, getrlimit};
 
 use super::misses::Misses;
 use super::{DataRoot, Space, Upload};
@@ -18,7 +18,9 @@ use crate::error::{At, Error, Result};
 use crate::packs::{PackId, damaged};
 
 const MARKER_NAME: &str = "volume-id";
-const OPEN_PACKS: usize = 256;
+/// So many packs are kept open, if that is at most the given fraction of the descriptors that the process may have.
+const OPEN_PACKS: u64 = 8192;
+const DESCRIPTORS_PER_OPEN_PACK: u64 = 4;
 /// The disk is told to start writing after this much, so that the final sync finds little left to do.
 const WRITE_BEHIND_BYTES: usize = 2 << 20;
 
@@ -31,11 +33,20 @@ pub struct Directory {
 
 impl Directory {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into(), packs: root.join("packs"), open: Cache::new(OPEN_PACKS), misses: Misses::new() }
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let open = Cache::new(OPEN_PACKS.min(descriptors / DESCRIPTORS_PER_OPEN_PACK) as usize);
+        Self { root: root.into(), packs: root.join("packs"), open, misses: Misses::new() }
     }
 
     fn path(&self, pack: PackId) -> PathBuf {
         self.packs.join(pack.file_name())
+    }
+
+    fn file(&self, pack: PackId) -> Result<Arc<File>> {
+        self.open.get_or_insert_with(&pack, || {
+            let path = self.path(pack);
+            unless_missing(File::open(&path), &path)?.map(Arc::new).ok_or_else(|| Error::PackGone(pack.to_string()))
+        })
     }
 
     fn draft_path(&self, pack: PackId) -> PathBuf {
@@ -60,11 +71,9 @@ impl DataRoot for Directory {
     }
 
     fn read(&self, pack: PackId, offset: u64, len: usize) -> Result<Bytes> {
-        let file = self.open.get_or_insert_with(&pack, || {
-            let path = self.path(pack);
-            unless_missing(File::open(&path), &path)?.map(Arc::new).ok_or_else(|| Error::PackGone(pack.to_string()))
-        })?;
-        let (mut bytes, began) = (Vec::with_capacity(len), Instant::now());
+        let file = self.file(pack)?;
+        let mut bytes = self.misses.read_soon(pack, &file, offset, len);
+        bytes.reserve_exact(len - bytes.len());
         while bytes.len() < len {
             let at = offset + bytes.len() as u64;
             match rustix::io::pread(&*file, rustix::buffer::spare_capacity(&mut bytes), at) {
@@ -73,7 +82,6 @@ impl DataRoot for Directory {
                 Err(error) => return Err(Error::io(self.path(pack), error)),
             }
         }
-        self.misses.note_read(pack, &file, offset, len, began.elapsed());
         bytes.truncate(len);
         Ok(bytes.into())
     }

@@ -1,21 +1,27 @@
-//! Small reads that had to wait for the disk. Once a region of a pack has cost several, reading all of it is cheaper than
-//! waiting for more. Reads that are spread over more regions than the table holds never add up.
+//! Small reads that miss the page cache.
+//!
+//! A fast disk answers sooner than a core can go to sleep and wake, so the reader polls for a moment first. And once a
+//! region of a pack has cost several misses, reading all of it is cheaper than waiting for more. Reads that are spread over
+//! more regions than the table holds never add up.
 
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::num::NonZeroU64;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::fs::Advice;
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::packs::PackId;
 
 const REGION_BYTES: u64 = 1 << 20;
 const REGIONS: usize = 1024;
 const MISSES_PER_REGION: u32 = 6;
-/// A read of up to this much that takes this long did not come from the page cache.
 const SMALL_BYTES: usize = 256 << 10;
-const SLOW: Duration = Duration::from_micros(30);
+const POLLED_BYTES: usize = 16 << 10;
+/// About what sleeping and waking would cost.
+const POLL_FOR: Duration = Duration::from_micros(30);
 
 /// A region's number, and its misses so far.
 pub struct Misses(Mutex<Vec<(u64, u32)>>);
@@ -25,8 +31,25 @@ impl Misses {
         Self(Mutex::new(vec![(0, 0); REGIONS]))
     }
 
-    pub fn note_read(&self, pack: PackId, file: &File, offset: u64, len: usize, took: Duration) {
-        if len <= SMALL_BYTES && took >= SLOW && self.add(pack.0 + offset / REGION_BYTES) {
+    /// As much of a small range as can be had without sleeping. Any error is left to the read of the rest.
+    pub fn read_soon(&self, pack: PackId, file: &File, offset: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; if len <= SMALL_BYTES { len } else { 0 }];
+        // A miss also starts the disk on it.
+        let mut attempt = || preadv2(file, &mut [IoSliceMut::new(&mut bytes)], offset, ReadWriteFlags::NOWAIT);
+        let mut read = attempt();
+        if read == Err(Errno::AGAIN) {
+            let began = Instant::now();
+            self.note_miss(pack, file, offset);
+            while read == Err(Errno::AGAIN) && len <= POLLED_BYTES && began.elapsed() < POLL_FOR {
+                read = attempt();
+            }
+        }
+        bytes.truncate(read.unwrap_or(0));
+        bytes
+    }
+
+    fn note_miss(&self, pack: PackId, file: &File, offset: u64) {
+        if self.add(pack.0 + offset / REGION_BYTES) {
             // It is only a hint, and does not wait for the disk.
             let start = offset - offset % REGION_BYTES;
             let _ = rustix::fs::fadvise(file, start, NonZeroU64::new(REGION_BYTES), Advice::WillNeed);
