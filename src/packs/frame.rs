@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use zstd::zstd_safe::{CCtx, DCtx, DDict, compress_bound};
+use zstd::zstd_safe::{CCtx, CDict, DCtx, DDict, compress_bound};
 
 use super::{Frame, PackId, damaged};
 use crate::codec::{Put, Reader};
@@ -26,7 +26,8 @@ thread_local! {
 }
 
 pub struct Dictionary {
-    pub content: Vec<u8>,
+    /// It has its level of compression built in.
+    pub prepared: CDict<'static>,
     pub stored_len: u32,
 }
 
@@ -48,8 +49,11 @@ fn checksum(pack: PackId, offset: u32, body: &[u8]) -> [u8; 4] {
 /// `None` if it would save next to nothing.
 pub fn compress(content: &[u8], Zstd { level, dictionary }: Zstd<'_>) -> Option<Vec<u8>> {
     let mut payload = Vec::with_capacity(compress_bound(content.len()));
-    let primer = dictionary.map_or(&[][..], |dictionary| &dictionary.content);
-    COMPRESSOR.with_borrow_mut(|zstd| zstd.compress_using_dict(&mut payload, content, primer, level)).ok()?;
+    let compressed = COMPRESSOR.with_borrow_mut(|zstd| match dictionary {
+        Some(dictionary) => zstd.compress_using_cdict(&mut payload, content, &dictionary.prepared),
+        None => zstd.compress(&mut payload, content, level),
+    });
+    compressed.ok()?;
     // Less than a hundredth is not worth decoding for.
     Some(payload).filter(|payload| payload.len() + 8 + content.len() / 100 < content.len())
 }

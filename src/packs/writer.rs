@@ -1,5 +1,7 @@
 //! Writes one pack from front to back.
 
+use zstd::zstd_safe::CDict;
+
 use super::frame::{self, Dictionary, Zstd};
 use super::{Blob, Compression, Frame, MAX_DICTIONARY_BYTES, Owner, PackId, Upload, VolumeId, index};
 use crate::codec::Put;
@@ -91,7 +93,7 @@ impl PackWriter {
         }
         let stored_len = self.append_frame(&content, Effort::Thorough)?.stored_len;
         self.append_frame(&content, Effort::Thorough)?;
-        self.dictionary = Some(Dictionary { content, stored_len });
+        self.dictionary = Some(Dictionary { prepared: CDict::create(&content, THOROUGH_LEVEL), stored_len });
         Ok(())
     }
 

@@ -17,6 +17,8 @@ const MIN_LIKENESS: u32 = 3;
 const FRAME_BYTES: usize = 128 << 10;
 const MAX_FRAME_BYTES: usize = 2 << 20;
 const MIN_NEAR_COPY_BYTES: usize = 16 << 10;
+/// A read of one item decodes them all, so a frame of tiny ones ends at this many.
+const FRAME_ITEMS: usize = 32;
 /// Shorter content tells too little of how it would compress in company.
 const MIN_TRIED_BYTES: usize = 1 << 10;
 
@@ -101,7 +103,7 @@ impl Window {
                 let fits = if is_near_copy {
                     shared_bytes + len <= MAX_FRAME_BYTES
                 } else {
-                    shared_bytes < FRAME_BYTES && len < MAX_FRAME_BYTES
+                    shared_bytes < FRAME_BYTES && shared.len() < FRAME_ITEMS && len < MAX_FRAME_BYTES
                 };
                 if !fits {
                     groups.push(Group::of(std::mem::take(&mut shared), Effort::Thorough));
