@@ -18,6 +18,8 @@ const GROWTH_PER_LOOK: f64 = 1.0 / 32.0;
 const MIN_LOOK_EVERY: Duration = Duration::from_millis(50);
 const LOOK_TIME_PER_PACK: Duration = Duration::from_millis(2);
 const QUIET_AFTER: Duration = Duration::from_secs(5);
+/// Users need the disk most while the caches are cold. So at first, a busy process compacts only to free space.
+const WARM_AFTER: Duration = Duration::from_secs(60);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(30);
 const RESERVE_BYTES: u64 = 8 << 20;
 
@@ -28,7 +30,8 @@ pub fn start(filer: &Arc<Filer>) -> Result<()> {
     filer.spawn("compactor", |filer| {
         let progress = ProgressBar::hidden();
         let compactor = Compactor::new(filer, Tuning::default(), &progress, true);
-        let mut background = Background { reserve: take_reserve(filer), compactor, has_turn: false };
+        let mut background =
+            Background { reserve: take_reserve(filer), compactor, has_turn: false, began: Instant::now() };
         let (mut wait, mut last_failure) = (LOOK_EVERY, None);
         while filer.pause(wait) {
             match background.step() {
@@ -57,6 +60,7 @@ struct Background<'a> {
     compactor: Compactor<'a>,
     reserve: Option<Reserve>,
     has_turn: bool,
+    began: Instant,
 }
 
 fn look_every(survey: &Survey) -> Duration {
@@ -69,10 +73,11 @@ impl Background<'_> {
     fn step(&mut self) -> Result<Duration> {
         let compactor = &self.compactor;
         let survey = compactor.fresh_survey()?;
-        let choose = |mood| survey.garbage_job(mood).or_else(|| survey.audit_job()).or_else(|| survey.order_job(mood));
         // It looks even when nothing is due, since a look judges the time since the one before.
         let mood = if compactor.pace.quiet_for()? < QUIET_AFTER { Mood::Busy } else { Mood::Quiet };
-        let Some(job) = choose(mood) else {
+        let can_spare_disk = mood == Mood::Quiet || self.began.elapsed() >= WARM_AFTER;
+        let upkeep = || survey.audit_job().or_else(|| survey.order_job(mood)).filter(|_| can_spare_disk);
+        let Some(job) = survey.garbage_job(mood).or_else(upkeep) else {
             self.reserve = self.reserve.take().or_else(|| take_reserve(compactor.filer));
             return Ok(look_every(&survey));
         };
