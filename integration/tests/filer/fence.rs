@@ -171,6 +171,22 @@ fn a_lease_that_expires_by_itself_raises_the_gates() {
     pair.other.read_at(at, |txn| txn.resolve(&path("/big/alice"))).unwrap();
 }
 
+/// Another that returns would not wait for it, since it has acknowledged nothing.
+#[test]
+fn a_process_that_returns_is_not_alone_until_it_has_acknowledged_an_epoch() {
+    let Pair { writer, other, wire, volume: _volume } = Pair::new(StoreKind::Sqlite);
+    let held = writer.state();
+    wire.set_cut(true);
+    other.revoke(&writer);
+    other.close().unwrap();
+    wire.set_cut(false);
+    eventually("it has a new lease", || writer.state().lease != held.lease);
+    assert!(writer.state().others.is_empty() && writer.state().other_writers && !writer.state().alone);
+    drop(held);
+    eventually("it is alone", || writer.state().alone);
+    writer.close().unwrap();
+}
+
 #[test]
 fn a_fence_goes_with_its_lease() {
     let Pair { writer, other, volume: _volume, .. } = Pair::new(StoreKind::Sqlite);

@@ -21,6 +21,8 @@ const LOSS_PER_WAIT: Duration = Duration::from_micros(16);
 /// Each further failure in a row doubles that, so many times at most.
 const MAX_DOUBLINGS: u32 = 7;
 const MAX_SKIPPED_WAITS: u32 = 4096;
+/// A thread that finds another waiting sleeps through this many waits. Busy threads keep the cores awake anyway.
+const WAITS_AFTER_COMPANY: u32 = 16;
 
 static WAITING_THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -85,14 +87,16 @@ impl Socket {
 
     fn poll_briefly(&self) {
         let habit = HABIT.get();
+        let has_company = || WAITING_THREADS.load(Relaxed) > 1;
+        let in_company = Habit { waits_to_skip: WAITS_AFTER_COMPANY.max(habit.waits_to_skip), ..habit };
         if let Some(waits_to_skip) = habit.waits_to_skip.checked_sub(1) {
-            return HABIT.set(Habit { waits_to_skip, ..habit });
+            return HABIT.set(if has_company() { in_company } else { Habit { waits_to_skip, ..habit } });
         }
         let began = Instant::now();
         let is_empty = || poll(&mut [PollFd::new(&self.tcp, PollFlags::IN)], Some(&Timespec::default())) == Ok(0);
         while began.elapsed() < LONGEST_POLL {
-            if WAITING_THREADS.load(Relaxed) > 1 {
-                return;
+            if has_company() {
+                return HABIT.set(in_company);
             }
             if !is_empty() {
                 break;
