@@ -4,27 +4,27 @@ use super::rows::acl::Acl;
 use super::{Node, Txn};
 use crate::error::Result;
 
-pub const ACCESS: &[u8] = b"system.posix_acl_access";
-pub const DEFAULT: &[u8] = b"system.posix_acl_default";
+pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 
 impl Txn<'_> {
     /// Applies the parent's default ACL to a new inode. False if there is none.
     pub(super) fn inherit_acl(&mut self, parent: &Node, node: &mut Node) -> Result<bool> {
-        let Some(default) = self.xattr(parent, DEFAULT)? else { return Ok(false) };
+        let Some(default) = self.xattr(parent, DEFAULT_ACL)? else { return Ok(false) };
         let mut acl = Acl::parse(&default)?;
         node.inode.mode &= acl.mode() | !0o777;
         acl.set_mode(node.inode.mode);
-        self.store_xattr(node, ACCESS, acl.extended())?;
+        self.store_xattr(node, ACCESS_ACL, acl.extended())?;
         if node.is_directory() {
-            self.store_xattr(node, DEFAULT, Some(&default))?;
+            self.store_xattr(node, DEFAULT_ACL, Some(&default))?;
         }
         Ok(true)
     }
 
     pub(super) fn match_acl_to_mode(&mut self, node: &mut Node) -> Result<()> {
-        let Some(access) = self.xattr(node, ACCESS)? else { return Ok(()) };
+        let Some(access) = self.xattr(node, ACCESS_ACL)? else { return Ok(()) };
         let mut acl = Acl::parse(&access)?;
         acl.set_mode(node.inode.mode);
-        self.store_xattr(node, ACCESS, acl.extended())
+        self.store_xattr(node, ACCESS_ACL, acl.extended())
     }
 }

@@ -51,14 +51,14 @@ impl Txn<'_> {
         }
         let before = self.node(ino)?;
         let mut node = before.clone();
-        let is_acl = [acl::ACCESS, acl::DEFAULT].contains(&name);
+        let is_acl = [acl::ACCESS_ACL, acl::DEFAULT_ACL].contains(&name);
         match (mode, node.has_xattr(name)) {
             (XattrMode::Create, true) => return Err(Error::Exists),
             (XattrMode::Replace, false) if !is_acl => return Err(Error::NoAttribute),
             _ => {}
         }
         match value.filter(|_| is_acl).map(Acl::parse).transpose()? {
-            Some(acl) if name == acl::ACCESS => {
+            Some(acl) if name == acl::ACCESS_ACL => {
                 node.inode.mode = node.inode.mode & !0o777 | acl.mode();
                 self.store_xattr(&mut node, name, acl.extended())?;
             }

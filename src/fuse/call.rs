@@ -13,10 +13,6 @@ use crate::error::{Error, Result};
 use crate::filer::rows::Ino;
 use crate::filer::{Node, State, Txn};
 
-/// With the filer's own cache, this stays under a second.
-const SHARED_TTL: Duration = Duration::from_millis(700);
-const SOLE_TTL: Duration = Duration::from_secs(3600);
-
 /// Sends the reply that `$send` makes of a success, or the errno of a failure.
 macro_rules! answer {
     ($call:ident, $reply:ident, $result:expr, $value:pat => $send:expr) => {
@@ -65,8 +61,7 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub fn ttl(&self) -> Duration {
-        let can_invalidate = self.mount.kernel.get().is_some_and(|kernel| kernel.uses_epochs);
-        if can_invalidate && !self.state.other_writers { SOLE_TTL } else { SHARED_TTL }
+        self.mount.expiry.ttl(self.state.other_writers)
     }
 
     /// Takes note of how much content the request moves.

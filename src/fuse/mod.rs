@@ -6,6 +6,7 @@
 mod call;
 mod content;
 mod errands;
+mod expiry;
 mod handshake;
 mod held;
 mod listing;
@@ -37,28 +38,22 @@ pub struct Mount {
     filer: Arc<Filer>,
     /// The directory at the mount point, which the kernel calls 1.
     root: Ino,
-    point: PathBuf,
     held: held::HeldInodes,
     opens: opening::Opens,
     listings: listing::Listings,
     holders: locking::Holders,
     errands: errands::Errands,
+    expiry: expiry::Expiry,
     shadowing: Option<shadow::Shadowing>,
-    kernel: OnceLock<Kernel>,
+    kernel: OnceLock<Notifier>,
     observer: Option<Observer>,
-}
-
-struct Kernel {
-    notifier: Notifier,
-    /// It can and may drop all its names at once, without which they are never cached for long. With a name it drops
-    /// whatever is mounted there or below.
-    uses_epochs: bool,
 }
 
 /// A mount that the kernel has accepted, and that answers once it runs.
 pub struct Mounted {
     session: Session<requests::Requests>,
     mount: Arc<Mount>,
+    point: PathBuf,
 }
 
 pub fn mount(
@@ -68,15 +63,15 @@ pub fn mount(
     options: &MountOptions,
     observer: Option<Observer>,
 ) -> Result<Mounted> {
-    let (held, opens, listings, holders) = Default::default();
+    let (held, opens, listings, holders, expiry) = Default::default();
     let mount = Arc::new(Mount {
         filer,
         root,
-        point: mountpoint.into(),
         held,
         opens,
         listings,
         holders,
+        expiry,
         errands: errands::Errands::start()?,
         shadowing: shadow::Shadowing::new(),
         kernel: OnceLock::new(),
@@ -87,19 +82,18 @@ pub fn mount(
         Session::new(requests::Requests(mount.clone()), mountpoint, &options.to_config(&mount.filer.settings));
     let session = session
         .map_err(|error| Error::Io(format!("mounting at {}: {}", mountpoint.display(), error.to_string().trim())))?;
-    let uses_epochs = !options.submounts && session.notifier().inc_epoch().is_ok();
-    mount.kernel.get_or_init(|| Kernel { notifier: session.notifier(), uses_epochs });
+    mount.expiry.begin(mount.kernel.get_or_init(|| session.notifier()));
     mountpoint::widen_read_ahead(mountpoint);
-    let weak = Arc::downgrade(&mount);
-    mount.filer.on_shared(move || weak.upgrade().iter().for_each(|mount| mount.invalidate_all()));
-    Ok(Mounted { session, mount })
+    let (weak, device) = (Arc::downgrade(&mount), mountpoint::device_at(mountpoint));
+    mount.filer.on_shared(move || weak.upgrade().is_none_or(|mount| mount.invalidate_all(device.as_deref())));
+    Ok(Mounted { session, mount, point: mountpoint.into() })
 }
 
 impl Mounted {
     /// A function that takes the mount out of the tree, unless someone else has, and saves what the kernel still holds.
     /// `run` returns after it only if no program and no other mount point is using the mount.
     pub fn unmounter(&self) -> impl FnOnce() -> Result<()> + use<> {
-        let (mount, point) = (self.mount.clone(), self.mount.point.clone());
+        let (mount, point) = (self.mount.clone(), self.point.clone());
         let device = mountpoint::device_at(&point);
         move || {
             let detached = if mountpoint::device_at(&point) == device { detach(&point) } else { Ok(()) };
@@ -167,22 +161,13 @@ impl Mount {
     fn invalidate_pages(&self, ino: Ino, offset: i64, len: i64) {
         if let Some(kernel) = self.kernel.get() {
             // It fails only if the kernel has let go of the inode, or of the mount.
-            let _ = kernel.notifier.inval_inode(self.number(ino), offset, len);
+            let _ = kernel.inval_inode(self.number(ino), offset, len);
         }
     }
 
-    fn invalidate_all(&self) {
-        let Some(kernel) = self.kernel.get().filter(|kernel| kernel.uses_epochs) else { return };
-        if mountpoint::has_mounts_below(&self.point) {
-            log::warn!(
-                "another process is about to write to the volume, so the kernel will detach what is mounted below {}; \
-                 to prevent that, mount with -o submounts",
-                self.point.display()
-            );
-        }
-        if kernel.notifier.inc_epoch().is_ok() {
-            self.held.each(|ino| self.invalidate(ino, false));
-        }
+    fn invalidate_all(&self, device: Option<&[u8]>) -> bool {
+        let drop_attributes = || self.held.each(|ino| self.invalidate(ino, false));
+        self.kernel.get().is_none_or(|kernel| self.expiry.end_long(kernel, device, drop_attributes))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The mount point: refusing one that would hide something, and clearing one that a dead mount has left.
 
+use std::collections::HashSet;
+use std::fs::DirEntry;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
@@ -45,10 +47,21 @@ pub fn device_at(path: &Path) -> Option<Vec<u8>> {
     fields.windows(2).any(|pair| pair == [&b"-"[..], b"fuse.vastfs"]).then(|| fields[2].to_vec())
 }
 
-/// As far as this namespace shows.
-pub fn has_mounts_below(path: &Path) -> bool {
-    let (table, prefix) = (std::fs::read(MOUNTS).unwrap_or_default(), escape(&path.join("")));
-    rows(&table).any(|fields| fields.get(POINT_FIELD).is_some_and(|point| point.starts_with(&prefix)))
+/// Whether anything is mounted on a name of this device, in the namespace of any process that can be seen from here.
+pub fn has_mounts_inside(device: &[u8]) -> bool {
+    let mut namespaces = HashSet::new();
+    let is_process = |entry: &DirEntry| entry.file_name().as_bytes().iter().all(u8::is_ascii_digit);
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter(is_process);
+    // A table shows only what is below the root of its process.
+    let is_new = |process: &PathBuf| match ["ns/mnt", "root"].map(|link| process.join(link).read_link()) {
+        [Ok(namespace), Ok(root)] => namespaces.insert((namespace, root)),
+        _ => true,
+    };
+    processes.map(|entry| entry.path()).filter(is_new).any(|process| {
+        let table = std::fs::read(process.join("mountinfo")).unwrap_or_default();
+        let own = HashSet::<_>::from_iter(rows(&table).filter(|row| row.get(2) == Some(&device)).map(|row| row[0]));
+        rows(&table).any(|row| row.get(1).is_some_and(|parent| own.contains(parent)))
+    })
 }
 
 /// The protocol lets a filesystem only narrow the kernel's read-ahead of 128 KiB, which is one request at a time. This

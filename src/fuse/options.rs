@@ -35,8 +35,6 @@ pub struct MountOptions {
     pub read_only: bool,
     pub root: Option<VolumePath>,
     pub super_large: Vec<VolumePath>,
-    /// Other filesystems may be mounted inside this one, and must stay so.
-    pub(super) submounts: bool,
     allow_other: bool,
     suid: bool,
     dev: bool,
@@ -53,7 +51,6 @@ impl MountOptions {
             read_only: false,
             root,
             super_large,
-            submounts: false,
             allow_other: by_root,
             suid: by_root,
             dev: by_root,
@@ -67,7 +64,6 @@ impl MountOptions {
                 ("dev" | "nodev", "") => options.dev = option == "dev",
                 ("exec" | "noexec", "") => options.exec = option == "exec",
                 ("sync", "") => options.sync = true,
-                ("submounts", "") => options.submounts = true,
                 ("allow_other", "") => options.allow_other = true,
                 ("root", path) => options.root = Some(VolumePath::parse(path.as_bytes())?),
                 ("super-large", path) => options.super_large.push(VolumePath::parse(path.as_bytes())?),
@@ -79,7 +75,7 @@ impl MountOptions {
                 _ => {
                     return Err(Error::Refused(format!(
                         "unknown mount option {option:?}; the options are ro, allow_other, nosuid, nodev, noexec, sync, \
-                         submounts, root=PATH and super-large=PATH"
+                         root=PATH and super-large=PATH"
                     )));
                 }
             }

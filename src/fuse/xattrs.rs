@@ -6,10 +6,8 @@ use fuser::{Mode, XattrFlags};
 use super::Mount;
 use super::call::Call;
 use crate::error::{Error, Result};
-use crate::filer::{Changes, XattrMode};
+use crate::filer::{ACCESS_ACL, Changes, DEFAULT_ACL, XattrMode};
 
-const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 const TRUSTED: &[u8] = b"trusted.";
 
 fn check_name(name: &[u8]) -> Result<()> {

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import fcntl
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -136,15 +137,18 @@ def test_a_lock_shows_an_overwrite_by_a_mount_that_has_gone(mount, home, scratch
         assert os.pread(file, 3, 0) == b"new"
 
 
-@pytest.mark.parametrize("option", ["submounts", "defaults"])
-def test_a_mount_inside_outlasts_a_second_writer_or_the_log_says_why_not(scratch, option):
-    outer = Mount("volume", "outer", "-o", option)
-    shell("mkdir -p outer/user/inner; mount -t tmpfs inner outer/user/inner")
-    Mount("volume", "second")
-    is_kept = os.path.ismount("outer/user/inner")
-    assert is_kept or (option == "defaults" and "-o submounts" in outer.log())
-    if is_kept:
-        shell("umount outer/user/inner")
+def test_a_second_writer_is_seen_and_detaches_no_mount_inside_even_in_another_namespace(scratch):
+    Mount("volume", "first")
+    shell("mkdir -p first/user/inner")
+    script = "mount -t tmpfs inner first/user/inner; echo; read -r _; mountpoint -q first/user/inner"
+    with subprocess.Popen(["unshare", "--mount", "sh", "-ec", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as inside:
+        inside.stdout.readline()
+        assert not os.path.exists("first/user/new")
+        Mount("volume", "second")
+        os.mknod("second/user/new")
+        assert os.path.exists("first/user/new")
+        inside.communicate(b"\n")
+    assert inside.returncode == 0
 
 
 @pytest.mark.parametrize("folder", [".", ".."])

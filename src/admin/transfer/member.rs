@@ -11,8 +11,6 @@ use crate::settings::VolumePath;
 pub const MAX_REGIONS: usize = 1 << 20;
 /// The most that the names and attributes of one member may come to.
 pub const MAX_METADATA_BYTES: usize = 16 << 20;
-pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 /// GNU tar needs each stretch of data in a sparse file to fill whole blocks.
 const REGION_ALIGNMENT: u64 = 512;
 

@@ -83,7 +83,7 @@ pub(super) struct Lease {
     state: RwLock<(Arc<State>, Option<Duration>)>,
     keeper: Mutex<Keeper>,
     level: AtomicU64,
-    on_shared: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    on_shared: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Lease {
@@ -146,8 +146,8 @@ impl Filer {
         ))
     }
 
-    /// Has `invalidate` called whenever other writers may have appeared, before they may act.
-    pub fn on_shared(&self, invalidate: impl Fn() + Send + Sync + 'static) {
+    /// Has `invalidate` called whenever other writers may have appeared. They may act once it has returned true.
+    pub fn on_shared(&self, invalidate: impl Fn() -> bool + Send + Sync + 'static) {
         self.lease.on_shared.get_or_init(|| Box::new(invalidate));
     }
 
@@ -239,8 +239,7 @@ impl Filer {
         if keeper.must_invalidate && obeyed.is_some() {
             let state = self.state();
             let is_flushed = parking_lot::MutexGuard::unlocked(&mut keeper, || {
-                self.lease.on_shared.get().inspect(|invalidate| invalidate());
-                self.flush_appends()
+                self.lease.on_shared.get().is_none_or(|invalidate| invalidate()) & self.flush_appends()
             });
             keeper.must_invalidate = !is_flushed || !Arc::ptr_eq(&state, &self.state());
             obeyed = obeyed.filter(|_| !keeper.must_invalidate);

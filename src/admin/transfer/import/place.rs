@@ -3,10 +3,10 @@
 //! Paths are followed name by name and only through directories, so no symbolic link leads anywhere. A directory that
 //! the import has written keeps its mtime as entries are added, so its time is exact with no table of times to set later.
 
-use crate::admin::transfer::member::{ACCESS_ACL, Content, DEFAULT_ACL, Member};
+use crate::admin::transfer::member::{Content, Member};
 use crate::error::{Error, Result};
 use crate::filer::rows::{Body, Directory, Extent, File, Ino, Kind, Placement, Timestamp, kind};
-use crate::filer::{Changes, New, Node, Txn, XattrMode};
+use crate::filer::{ACCESS_ACL, Changes, DEFAULT_ACL, New, Node, Txn, XattrMode};
 use crate::settings::{VolumePath, show};
 
 /// A member under its full path, with its content in a pack.
