@@ -57,9 +57,16 @@ struct Page {
 }
 
 /// The page that a handle is likely to be asked for next. A request that comes during the read waits for it.
-pub struct Ahead {
+struct Ahead {
     query: Query,
     page: OnceLock<Mutex<Option<Page>>>,
+}
+
+/// What is left to do once a batch is sent.
+pub struct Sequel {
+    dir: Ino,
+    previous: Option<Batch>,
+    next: Option<Arc<Ahead>>,
 }
 
 pub struct Listings {
@@ -113,14 +120,14 @@ pub struct Listed<'a> {
 
 impl Mount {
     /// Gives `add` up to about `most` names from `offset` on, until it says that it is full. What it returns is for
-    /// [`read_ahead`](Self::read_ahead), once the reply is sent.
+    /// [`follow_up`](Self::follow_up), once the reply is sent.
     pub(super) fn list(
         &self,
         (number, handle, offset): (INodeNo, FileHandle, u64),
         most: usize,
         with_nodes: bool,
         mut add: impl FnMut(Listed<'_>) -> bool,
-    ) -> Result<Option<Arc<Ahead>>> {
+    ) -> Result<Option<Sequel>> {
         let Some(start) = self.resume_at(self.ino(number), handle, offset)? else { return Ok(None) };
         let (query, restat) = (Query { dir: number, start, most, with_nodes }, self.filer.restatter());
         let (Page { dir, names, nodes, .. }, is_changing) = self.page_for(handle, &query)?;
@@ -151,12 +158,13 @@ impl Mount {
         let next = last.map(|(_, name)| Ahead { query: Query { start: after(name), ..query }, page: OnceLock::new() });
         let next = next.map(Arc::new);
         let previous = self.listings.batches.lock().insert(handle.0, Batch { next: next.clone(), ..batch });
-        self.listings.retire(dir.ino, previous);
-        Ok(next)
+        Ok(Some(Sequel { dir: dir.ino, previous, next }))
     }
 
-    pub(super) fn read_ahead(&self, ahead: Option<Arc<Ahead>>) {
-        ahead.inspect(|ahead| _ = self.read_once(ahead));
+    pub(super) fn follow_up(&self, sequel: Option<Sequel>) {
+        let Some(Sequel { dir, previous, next }) = sequel else { return };
+        next.inspect(|ahead| _ = self.read_once(ahead));
+        self.listings.retire(dir, previous);
     }
 
     fn read_once<'a>(&self, ahead: &'a Ahead) -> &'a Mutex<Option<Page>> {

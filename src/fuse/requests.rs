@@ -403,9 +403,9 @@ impl Filesystem for Requests {
                 reply.add(self.number(entry.ino), offset, file_type(entry.kind), OsStr::from_bytes(name))
             },
         );
-        answer!(call, reply, listed, next => {
+        answer!(call, reply, listed, sequel => {
             reply.ok();
-            self.read_ahead(next);
+            self.follow_up(sequel);
         });
     }
 
@@ -435,9 +435,9 @@ impl Filesystem for Requests {
                 is_full
             },
         );
-        answer!(call, reply, listed, next => {
+        answer!(call, reply, listed, sequel => {
             reply.ok();
-            self.read_ahead(next);
+            self.follow_up(sequel);
         });
     }
 
