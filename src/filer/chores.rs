@@ -10,7 +10,6 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Filer;
 use super::claim::Claims;
-use super::packer::Inbox;
 use super::reaper::REAP_AFTER;
 use super::rows::{self, PackRow, kind};
 use super::txn::Effects;
@@ -24,7 +23,6 @@ const SWEEP_EVERY: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(super) struct Chores {
-    pub inbox: Inbox,
     pub claims: Arc<Mutex<Claims>>,
     freed: Mutex<HashMap<PackId, u64>>,
     orphans_due: AtomicBool,
@@ -40,11 +38,8 @@ pub(super) struct Chores {
 }
 
 impl Chores {
-    pub fn note(&self, effects: Effects<'_>) {
-        if !effects.inbox.is_empty() {
-            self.inbox.add(effects.inbox);
-        }
-        for (pack, bytes) in effects.freed {
+    pub fn note(&self, effects: &Effects<'_>) {
+        for &(pack, bytes) in &effects.freed {
             *self.freed.lock().entry(pack).or_default() += bytes;
         }
         for (due, flag) in
@@ -94,7 +89,7 @@ impl Filer {
 
     /// Holds a writer back while this process's inbox is full. Call it before a transaction that writes content.
     pub fn wait_for_inbox(&self) -> Result<()> {
-        self.chores.inbox.wait_for_room()
+        self.inbox.wait_for_room()
     }
 
     pub(super) fn start_chores(self: &Arc<Self>) -> Result<()> {
@@ -126,7 +121,7 @@ impl Filer {
     pub(super) fn stop_threads(&self) {
         *self.chores.stopping.lock() = true;
         self.chores.stopped.notify_all();
-        self.chores.inbox.wake();
+        self.inbox.wake();
         self.waiters.wake();
         while let Some(thread) = { self.chores.threads.lock().pop() } {
             let _ = thread.join();

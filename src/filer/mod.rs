@@ -86,6 +86,7 @@ pub struct Filer {
     lease: lease::Lease,
     files: files::OpenFiles,
     waiters: locks::Waiters,
+    inbox: packer::Inbox,
     chores: chores::Chores,
 }
 

@@ -16,17 +16,26 @@ use crate::store::Key;
 
 /// A row weighs its length and this, so that the number of rows is bounded too.
 const ROW_WEIGHT: usize = 1024;
-/// The packer sets to work at this weight, or when the oldest row is this old.
-const PACK_AT_WEIGHT: usize = 16 << 20;
+/// The packer sets to work when the oldest row is this old, if not before.
 const PACK_AFTER: Duration = Duration::from_secs(10);
-const PACK_WEIGHT: usize = 64 << 20;
-/// Writers wait at this weight, for so long at the most.
-const MAX_WEIGHT: usize = 128 << 20;
+/// The longest that a writer waits for room.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// One trip to the store.
 const BATCH_WEIGHT: usize = 2 << 20;
 const BATCH_ROWS: usize = 128;
+
+/// The weights at which the packer sets to work, at which a pack ends, and at which writers wait.
+struct Limits {
+    pack_at: usize,
+    pack: usize,
+    full: usize,
+}
+
+/// Writers keep so close to the packer that most rows are gone before the embedded store has merged them.
+const LOCAL: Limits = Limits { pack_at: 8 << 20, pack: 8 << 20, full: 24 << 20 };
+/// Each pack costs round trips, which writers should not have to wait for.
+const NETWORK: Limits = Limits { pack_at: 16 << 20, pack: 64 << 20, full: 128 << 20 };
 
 #[derive(Default)]
 struct Queue {
@@ -38,8 +47,8 @@ struct Queue {
 }
 
 /// The inbox rows that this process has written and is yet to pack.
-#[derive(Default)]
 pub(super) struct Inbox {
+    limits: Limits,
     queue: Mutex<Queue>,
     filled: Condvar,
     emptied: Condvar,
@@ -47,11 +56,19 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
+    pub fn new(is_local: bool) -> Self {
+        let (queue, filled, emptied, packing) = Default::default();
+        Self { limits: if is_local { LOCAL } else { NETWORK }, queue, filled, emptied, packing }
+    }
+
     pub fn add(&self, rows: Vec<(Key, usize)>) {
+        if rows.is_empty() {
+            return;
+        }
         let mut queue = self.queue.lock();
         queue.weight += rows.iter().map(|(_, len)| len + ROW_WEIGHT).sum::<usize>();
         queue.rows.extend(rows);
-        if queue.waiting_since.is_none() || queue.weight >= PACK_AT_WEIGHT {
+        if queue.waiting_since.is_none() || queue.weight >= self.limits.pack_at {
             queue.waiting_since.get_or_insert_with(Instant::now);
             self.filled.notify_one();
         }
@@ -60,13 +77,13 @@ impl Inbox {
     /// Holds a writer back while the inbox is full.
     pub fn wait_for_room(&self) -> Result<()> {
         let mut queue = self.queue.lock();
-        if queue.weight >= MAX_WEIGHT {
+        if queue.weight >= self.limits.full {
             let is_full =
-                |queue: &mut Queue| queue.weight >= MAX_WEIGHT && !matches!(queue.failure, Some(Error::Full(_)));
+                |queue: &mut Queue| queue.weight >= self.limits.full && !matches!(queue.failure, Some(Error::Full(_)));
             self.emptied.wait_while_for(&mut queue, is_full, MAX_WAIT);
         }
         match &queue.failure {
-            _ if queue.weight < MAX_WEIGHT => Ok(()),
+            _ if queue.weight < self.limits.full => Ok(()),
             Some(failure) => Err(failure.clone()),
             None => Err(Error::Io("the inbox has been full for 30 seconds, since the data root is too slow".into())),
         }
@@ -102,18 +119,18 @@ fn batches(mut groups: &mut [Group]) -> impl Iterator<Item = &mut [Group]> {
 impl Filer {
     /// The rows and bytes that this process has yet to pack.
     pub fn inbox_size(&self) -> (usize, usize) {
-        let queue = self.chores.inbox.queue.lock();
+        let queue = self.inbox.queue.lock();
         (queue.rows.len(), queue.weight.saturating_sub(queue.rows.len() * ROW_WEIGHT))
     }
 
     pub(super) fn run_packer(&self) {
-        let inbox = &self.chores.inbox;
+        let inbox = &self.inbox;
         while !self.is_stopping() {
             let mut queue = inbox.queue.lock();
             match queue.waiting_since {
                 _ if self.is_stopping() => {}
                 None => inbox.filled.wait(&mut queue),
-                Some(since) if queue.weight < PACK_AT_WEIGHT && since.elapsed() < PACK_AFTER => {
+                Some(since) if queue.weight < inbox.limits.pack_at && since.elapsed() < PACK_AFTER => {
                     inbox.filled.wait_until(&mut queue, since + PACK_AFTER);
                 }
                 Some(_) => {
@@ -132,7 +149,7 @@ impl Filer {
 
     /// Packs all that this process has put in the inbox so far.
     pub fn drain_inbox(&self) -> Result<()> {
-        let mut left = self.chores.inbox.queue.lock().weight;
+        let mut left = self.inbox.queue.lock().weight;
         loop {
             let packed = self.pack_some()?;
             left = left.saturating_sub(packed);
@@ -150,11 +167,11 @@ impl Filer {
 
     /// Returns the weight that it packed.
     fn pack_some(&self) -> Result<usize> {
-        let inbox = &self.chores.inbox;
+        let inbox = &self.inbox;
         let _packing = inbox.packing.lock();
         let mut queue = inbox.queue.lock();
         let (mut rows, mut weight) = (Vec::new(), 0);
-        while let Some(row) = queue.rows.pop_front_if(|_| weight < PACK_WEIGHT) {
+        while let Some(row) = queue.rows.pop_front_if(|_| weight < inbox.limits.pack) {
             weight += row.1 + ROW_WEIGHT;
             rows.push(row);
         }
@@ -218,9 +235,7 @@ impl Filer {
             let dead_bytes = claim.row.content_bytes.saturating_sub(live_bytes);
             claim.seal(self, dead_bytes);
         }
-        if !missed.is_empty() {
-            self.chores.inbox.add(missed.into_iter().map(|key| (key, 0)).collect());
-        }
+        self.inbox.add(missed.into_iter().map(|key| (key, 0)).collect());
         Ok(())
     }
 

@@ -207,7 +207,8 @@ impl Filer {
     fn conclude(&self, txn: Txn<'_>, ticket: Ticket, commit: &Commit, outcome: Result<Outcome>) -> Result<bool> {
         self.cache.note_commit(ticket, &commit.writes, outcome == Ok(Outcome::Applied) && !txn.bulk);
         if !matches!(outcome, Ok(Outcome::Conflict) | Err(Error::Full(_))) {
-            self.chores.note(txn.effects);
+            self.chores.note(&txn.effects);
+            self.inbox.add(txn.effects.inbox);
         }
         Ok(outcome? == Outcome::Applied)
     }

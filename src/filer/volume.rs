@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::rows::{Ino, VolumeRow};
-use super::{Filer, cache, compact, history, identity, lease, node};
+use super::{Filer, cache, compact, history, identity, lease, node, packer};
 use crate::error::{At, Error, Result};
 use crate::packs::Packs;
 use crate::settings::{self, Settings, VolumePath};
@@ -141,6 +141,7 @@ impl Volume {
             packs: Packs::new(root, volume.id, settings.compression),
             store_count: stores.len() as u8,
             store: Arc::new(Router(stores)),
+            inbox: packer::Inbox::new(settings.is_local()),
             settings,
             options,
             past: OnceLock::new(),

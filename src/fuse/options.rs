@@ -98,10 +98,9 @@ impl MountOptions {
             if self.sync { MountOption::Sync } else { MountOption::Async },
         ];
         config.acl = if self.allow_other { SessionACL::All } else { SessionACL::Owner };
-        let is_local = settings.stores.iter().all(|store| store.backend.local_path().is_some())
-            && settings.data.local_path().is_some();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        config.n_threads = Some(if is_local { cores.clamp(LOCAL_WORKERS, NETWORK_WORKERS) } else { NETWORK_WORKERS });
+        config.n_threads =
+            Some(if settings.is_local() { cores.clamp(LOCAL_WORKERS, NETWORK_WORKERS) } else { NETWORK_WORKERS });
         config
     }
 }

@@ -51,6 +51,11 @@ impl Settings {
         if volume.is_dir() { volume.join(FILE_NAME) } else { volume.into() }
     }
 
+    /// Whether no store and no data root is reached over the network.
+    pub fn is_local(&self) -> bool {
+        self.stores.iter().all(|store| store.backend.local_path().is_some()) && self.data.local_path().is_some()
+    }
+
     pub fn load(volume: &Path) -> Result<Self> {
         let file = Self::file_of(volume);
         if !file.try_exists().at(&file)? {

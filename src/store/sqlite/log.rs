@@ -17,8 +17,10 @@ use super::tables;
 use super::view::{Sealed, View};
 use crate::error::{At, Error, Result};
 
-/// A changed row weighs this, beside its bytes in the log. It stands for memory, and for a page to merge.
+/// A changed row weighs this, beside its value. It stands for memory, and for a page to merge.
 const ROW_WEIGHT: u64 = 512;
+/// A value that has been replaced costs neither, so the file may be this many times as long as the weight.
+const FILE_BYTES_PER_WEIGHT: u64 = 4;
 
 /// How far a process has read.
 #[derive(Clone, Copy, Default)]
@@ -129,7 +131,7 @@ impl Log {
 
     fn read_records(&self, State { head, view }: &mut State) -> Result<()> {
         while let Some((writes, end)) = self.segments[head.side].read(head.end)? {
-            view.newer.extend(writes);
+            view.apply(writes);
             head.end = end;
         }
         Ok(())
@@ -216,7 +218,7 @@ impl Log {
             }
             let end = self.segments[head.side].append(head.end, &writes, known_len)?;
             let mut state = self.state.write();
-            state.view.newer.extend(writes);
+            state.view.apply(writes);
             state.head.end = end;
         }
         Ok(value)
@@ -225,7 +227,8 @@ impl Log {
     /// Of the segment that takes commits.
     pub fn weight(&self) -> u64 {
         let state = self.state.read();
-        state.head.end.offset + ROW_WEIGHT * state.view.newer.len() as u64
+        let held = state.view.newer_bytes + ROW_WEIGHT * state.view.newer.len() as u64;
+        held.max(state.head.end.offset / FILE_BYTES_PER_WEIGHT)
     }
 
     /// Takes room on the disk for the next commits, whichever file they go to.
@@ -277,7 +280,7 @@ impl Log {
 
     /// Returns the segment that all before is now merged, and whether it was empty.
     fn merge_sealed(&self) -> Result<(Head, bool)> {
-        let State { head, view: View { newer, older } } = self.current()?;
+        let State { head, view: View { newer, older, .. } } = self.current()?;
         let is_empty = { newer }.is_empty();
         if let Some(sealed) = older {
             self.database.write(|db| tables::merge(db, &sealed))?;
@@ -307,7 +310,8 @@ impl State {
     /// Goes on to the segment with this header. Whoever began it had merged the older one.
     fn switch(&mut self, header: Header) {
         let Head { side, header: other, follows, end: Position { chain, .. }, .. } = self.head;
-        self.view.older = Some(Sealed { rows: std::mem::take(&mut self.view.newer), follows, chain });
+        let rows = std::mem::take(&mut self.view).newer;
+        self.view.older = Some(Sealed { rows, follows, chain });
         self.head = Head { side: 1 - side, header, follows: chain, end: header.start(), other };
     }
 }

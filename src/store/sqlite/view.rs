@@ -5,6 +5,7 @@ use imbl::OrdMap;
 use itertools::{EitherOrBoth, Itertools};
 use rusqlite::Connection;
 
+use super::segment::Write;
 use super::tables;
 
 /// What one segment of the log does to each stored key. A copy shares its memory, and is not changed with it.
@@ -22,11 +23,21 @@ pub struct Sealed {
 #[derive(Clone, Default)]
 pub struct View {
     pub newer: Layer,
+    /// Of the values in `newer`.
+    pub newer_bytes: u64,
     /// `None` once it is known to be in the tables.
     pub older: Option<Sealed>,
 }
 
 impl View {
+    pub fn apply(&mut self, writes: Vec<Write>) {
+        let len = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len) as u64;
+        for (key, value) in writes {
+            self.newer_bytes += len(&value);
+            self.newer_bytes -= self.newer.insert(key, value).as_ref().map_or(0, len);
+        }
+    }
+
     /// `None` if the log leaves the row alone.
     pub fn logged(&self, key: &[u8]) -> Option<&Option<Bytes>> {
         self.newer.get(key).or_else(|| self.older.as_ref()?.rows.get(key))
