@@ -17,7 +17,7 @@ use crate::packs::PackId;
 
 const REGION_BYTES: u64 = 1 << 20;
 const REGIONS: usize = 1024;
-const MISSES_PER_REGION: u32 = 6;
+const MISSES_PER_REGION: u32 = 8;
 const SMALL_BYTES: usize = 256 << 10;
 const POLLED_BYTES: usize = 16 << 10;
 /// About what sleeping and waking would cost.
