@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use vastfs::filer::compact::space;
-use vastfs::filer::rows::Stamp;
+use vastfs::filer::rows::{Source, Stamp};
 
 use super::files::*;
 use super::tap::{Call, Tap};
@@ -60,6 +60,20 @@ fn overwritten_parts_of_blobs_are_dropped() {
     (0..12).for_each(|i| files.write(&volume, "file", i * 100_000 + 1000, &noise(i as u64 + 2, 50_000)));
     try_compact(&volume, false).unwrap();
     assert!(stored_bytes(&volume) < 1_210_000);
+    files.verify(&volume);
+}
+
+#[test]
+fn a_tiny_file_shares_its_frame_with_few_others() {
+    let test = TestVolume::new(StoreKind::Sqlite);
+    let (volume, mut files) = (test.open(), Files::default());
+    (0..96).for_each(|i| files.put(&volume, &format!("f{i}"), text(i, 200)));
+    compact_fully(&volume);
+    let frames = files.0.keys().map(|name| match node(&volume, name).file().unwrap().extents[0].source {
+        Source::Pack(frame) => frame,
+        Source::Inbox(_) => panic!("{name} is not packed"),
+    });
+    assert_eq!(BTreeSet::from_iter(frames).len(), 3);
     files.verify(&volume);
 }
 

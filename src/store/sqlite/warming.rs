@@ -87,3 +87,24 @@ fn read_through(database: &Path, is_stopping: &AtomicBool) -> std::io::Result<()
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use rustix::fs::{FlockOperation, fcntl_lock};
+
+    use super::*;
+
+    #[test]
+    fn the_process_keeps_its_locks_on_the_database() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(STREAMS * STEP_BYTES + 1).unwrap();
+        fcntl_lock(&file, FlockOperation::LockShared).unwrap();
+        let path = file.path().to_owned();
+        std::thread::spawn(move || read_through(&path, &AtomicBool::new(false))).join().unwrap().unwrap();
+        let inode = format!(":{} ", file.as_file().metadata().unwrap().ino());
+        let info = format!("/proc/self/fdinfo/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+        assert!(std::fs::read_to_string(info).unwrap().contains(&inode));
+    }
+}
