@@ -35,10 +35,14 @@ struct Batch {
     names: Vec<(u64, Vec<u8>)>,
     /// The offset at which the listing was found to end.
     end: Option<u64>,
+    previous: Retiring,
     next: Option<Arc<Ahead>>,
     /// A page that was read ahead has gone stale, as the next ones would.
     is_changing: bool,
 }
+
+/// An earlier batch, until its offsets are among the recent ones. Whoever needs them first moves them there.
+type Retiring = Arc<Mutex<Option<Batch>>>;
 
 /// Up to `most` names from `start` on.
 #[derive(PartialEq, Eq)]
@@ -65,7 +69,7 @@ struct Ahead {
 /// What is left to do once a batch is sent.
 pub struct Sequel {
     dir: Ino,
-    previous: Option<Batch>,
+    previous: Retiring,
     next: Option<Arc<Ahead>>,
 }
 
@@ -90,13 +94,48 @@ impl Listings {
 
     pub fn release(&self, dir: Ino, handle: FileHandle) {
         let batch = self.batches.lock().remove(&handle.0);
-        self.retire(dir, batch);
+        self.retire(dir, &Mutex::new(batch));
     }
 
-    fn retire(&self, dir: Ino, batch: Option<Batch>) {
-        let names = batch.into_iter().flat_map(|batch| batch.names);
-        names.for_each(|(offset, name)| self.recent.insert((dir, offset), name));
+    /// What [`Mount::resume_at`] gives, if that is known without the store.
+    fn recall(&self, dir: Ino, handle: FileHandle, offset: u64) -> Option<Option<Vec<u8>>> {
+        let mut previous = None;
+        if let Some(batch) = self.batches.lock().get(&handle.0) {
+            if batch.end == Some(offset) {
+                return Some(None);
+            }
+            if let Some((_, name)) = batch.names.iter().rfind(|(after, _)| *after == offset) {
+                return Some(Some(after(name)));
+            }
+            previous = Some(batch.previous.clone());
+        }
+        if offset >> HASH_BITS == 0 {
+            return Some(Some(Vec::new()));
+        }
+        previous.inspect(|previous| self.retire(dir, previous));
+        self.recent.get(&(dir, offset)).map(|name| Some(after(&name)))
     }
+
+    /// Makes it the handle's last batch, and returns the one that was.
+    fn advance(&self, handle: FileHandle, batch: Batch) -> Retiring {
+        let (previous, mut batches) = (batch.previous.clone(), self.batches.lock());
+        *previous.lock() = batches.insert(handle.0, batch);
+        previous
+    }
+
+    fn retire(&self, dir: Ino, retiring: &Mutex<Option<Batch>>) {
+        // Held to the end, so that no other caller returns before the offsets can be found.
+        let mut retiring = retiring.lock();
+        if let Some(Batch { names, previous, .. }) = retiring.take() {
+            self.retire(dir, &previous);
+            names.into_iter().for_each(|(offset, name)| self.recent.insert((dir, offset), name));
+        }
+    }
+}
+
+/// Its rows are read from the store, and not from the cache, where they could be too old to be kept waiting.
+fn is_large(dir: &Node) -> bool {
+    dir.directory().is_ok_and(|directory| directory.children > CACHED_CHILDREN)
 }
 
 /// Offsets 1 and 2 follow `.` and `..`; since no name begins with a 0, all others are far greater.
@@ -152,24 +191,22 @@ impl Mount {
             batch.names.push((offset, name));
         }
         batch.end = reached_end.then(|| batch.names.last().map_or(offset.max(2), |(offset, _)| *offset));
-        // The rows of a smaller directory may come from the cache, and could then get too old by waiting.
-        let is_large = dir.directory()?.children > CACHED_CHILDREN;
-        let last = batch.names.last().filter(|_| is_large && !reached_end && !is_changing);
+        let last = batch.names.last().filter(|_| is_large(&dir) && !reached_end && !is_changing);
         let next = last.map(|(_, name)| Ahead { query: Query { start: after(name), ..query }, page: OnceLock::new() });
         let next = next.map(Arc::new);
-        let previous = self.listings.batches.lock().insert(handle.0, Batch { next: next.clone(), ..batch });
+        let previous = self.listings.advance(handle, Batch { next: next.clone(), ..batch });
         Ok(Some(Sequel { dir: dir.ino, previous, next }))
     }
 
     pub(super) fn follow_up(&self, sequel: Option<Sequel>) {
         let Some(Sequel { dir, previous, next }) = sequel else { return };
         next.inspect(|ahead| _ = self.read_once(ahead));
-        self.listings.retire(dir, previous);
+        self.listings.retire(dir, &previous);
     }
 
     fn read_once<'a>(&self, ahead: &'a Ahead) -> &'a Mutex<Option<Page>> {
         // The request that needs the page reads it again, and reports the error.
-        ahead.page.get_or_init(|| Mutex::new(self.read_page(&ahead.query).ok()))
+        ahead.page.get_or_init(|| Mutex::new(self.read_page(&ahead.query).ok().filter(|page| is_large(&page.dir))))
     }
 
     /// Also tells whether the directory keeps changing under this handle.
@@ -195,7 +232,7 @@ impl Mount {
                 self.explain_refusal(path);
                 return Err(Error::Unlistable);
             }
-            txn.bulk = dir.directory()?.children > CACHED_CHILDREN;
+            txn.bulk = is_large(&dir);
             let names = txn.list(dir.ino, &query.start, query.most)?;
             let inos = Vec::from_iter(names.iter().filter(|_| query.with_nodes).map(|(_, entry)| entry.ino));
             Ok(Page { ticket, dir, names, nodes: txn.find_nodes(&inos)? })
@@ -204,19 +241,8 @@ impl Mount {
 
     /// The least name that may come next; `None` at the end.
     fn resume_at(&self, dir: Ino, handle: FileHandle, offset: u64) -> Result<Option<Vec<u8>>> {
-        if let Some(batch) = self.listings.batches.lock().get(&handle.0) {
-            if batch.end == Some(offset) {
-                return Ok(None);
-            }
-            if let Some((_, name)) = batch.names.iter().rfind(|(after, _)| *after == offset) {
-                return Ok(Some(after(name)));
-            }
-        }
-        if offset >> HASH_BITS == 0 {
-            return Ok(Some(Vec::new()));
-        }
-        if let Some(name) = self.listings.recent.get(&(dir, offset)) {
-            return Ok(Some(after(&name)));
+        if let Some(start) = self.listings.recall(dir, handle, offset) {
+            return Ok(start);
         }
         let prefix =
             Vec::from_iter((offset >> HASH_BITS).to_be_bytes()[5..].iter().copied().take_while(|&byte| byte != 0));
@@ -241,6 +267,23 @@ impl Mount {
             *explained_at = Some(Instant::now());
             let volume = self.filer.settings.volume.display();
             log::warn!("{path} is super-large, so it cannot be listed; run: vastfs scan {volume} {path}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_offsets_of_earlier_batches_are_known_before_their_follow_up() {
+        let (listings, names) = (Listings::default(), [b"a", b"b", b"c"]);
+        let handle = listings.open();
+        for name in names {
+            listings.advance(handle, Batch { names: vec![(offset_after(name), name.into())], ..Batch::default() });
+        }
+        for name in names {
+            assert_eq!(listings.recall(Ino::ROOT, handle, offset_after(name)), Some(Some(after(name))));
         }
     }
 }
