@@ -80,6 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         refuse_ambiguity(&args.mountpoint, options.super_large.iter().chain(listed))?;
     }
     fuse::check_device()?;
+    background::raise_descriptor_limit();
 
     let readiness = if args.foreground { Readiness::foreground() } else { Readiness::background()? };
     let writes = !options.read_only;

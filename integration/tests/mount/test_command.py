@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import resource
 import signal
 import socket
 import subprocess
@@ -32,6 +33,21 @@ def test_a_background_mount_logs_to_syslog():
         shell("vastfs mount volume mount --super-large /; ! ls mount; umount mount")
         assert b"vastfs scan volume /" in log.recv(4096)
     os.unlink("/dev/log")
+
+
+def test_more_large_files_can_be_written_at_once_than_the_soft_limit_on_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (48, limits[1]))
+    try:
+        mount = Mount("volume", "mount")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    files = [os.open(f"mount/{number}", os.O_WRONLY | os.O_CREAT) for number in range(48)]
+    for file in files:
+        os.write(file, bytes(MIB + 1))
+    for file in files:
+        os.close(file)
+    assert "ERROR" not in mount.stop()
 
 
 def test_umount_ends_it_cleanly():
