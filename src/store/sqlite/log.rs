@@ -315,3 +315,19 @@ impl State {
         self.head = Head { side: 1 - side, header, follows: chain, end: header.start(), other };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replaced_value_weighs_only_as_part_of_the_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Log::open(Arc::new(Database::open(&folder.path().join("meta.db")).unwrap())).unwrap();
+        let weight_after = |len: Option<usize>| {
+            log.append(|_| Ok(((), vec![("key".into(), len.map(|len| vec![0; len].into()))]))).unwrap();
+            log.weight() >> 10
+        };
+        assert_eq!([Some(64 << 10), Some(64 << 10), None].map(weight_after), [64, 64, 32]);
+    }
+}
