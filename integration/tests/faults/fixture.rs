@@ -1,5 +1,5 @@
-//! A volume of format 1, left by a killed mount, with every kind of row that SQLite holds. It must always open, and
-//! read as it did.
+//! A volume of format 1, left by a killed mount, with every kind of row that an embedded volume holds. It must always
+//! open, and read as it did.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -17,8 +17,8 @@ use crate::servers::{Process, eventually};
 use crate::volume::{Mount, StoreKind::Sqlite, TestVolume, succeed};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/integration/fixtures/format-1");
-const KINDS: [u8; 20] =
-    [1, 2, 3, 4, 5, 6, 0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x20, 0x21, 0xf0, 0xf1, 0xf2, 0xf3, 0xf4, 0xf5];
+const KINDS: [u8; 21] =
+    [1, 2, 3, 4, 5, 6, 0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x20, 0x21, 0x22, 0xf0, 0xf1, 0xf2, 0xf3, 0xf4, 0xf5];
 
 const FURNISH: &str = r#"
     mkdir -p big/alice/deep/er big/bob plain
@@ -103,10 +103,13 @@ fn write_the_fixture() {
     volume.run("snapshot delete", &["dropped"]);
     volume.run("compact", &["--full"]);
     let watcher = open_store(&volume.file("meta.db"));
-    let fleeting = fleeting_rows(&*watcher, || {
+    let mut fleeting = fleeting_rows(&*watcher, || {
         volume.run("purge", &["/plain/purged"]);
         mount.shell("mkdir visitor; mv visitor big/bob; echo unsettled > big/bob/visitor/file");
     });
+    // A command that waits for the turn is named in the same way as its holder.
+    let [turn, heir] = [kind::TURN, kind::HEIR].map(|kind| Key { partition: rows::PACKS, row: vec![kind] });
+    fleeting.insert(heir, fleeting[&turn].clone());
     let store = Connection::open(volume.file("meta.db")).unwrap();
     let snapshot = describe(&volume.mount(&["--at", "kept"]));
 
