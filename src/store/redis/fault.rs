@@ -46,6 +46,7 @@ impl Fault {
             return Self::Redirected { to: server.peer(host, port), for_good: code == "MOVED" };
         }
         match code {
+            "" if error.is_timeout() => Self::Unreachable(format!("Redis at {server} does not answer")),
             "" => Self::Unreachable(format!("Redis at {server}: {error}")),
             "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "NOREPLICAS" | "NOSCRIPT"
             | "UNBLOCKED" => Self::NotReady(said()),

@@ -148,9 +148,6 @@ impl Link {
         match reply {
             Ok(Value::ServerError(error)) => Ok(Err(Fault::of(&self.address, &error.into()))),
             Ok(value) => Ok(Ok(value)),
-            Err(error) if error.is_timeout() => {
-                Err(Fault::Unreachable(format!("Redis at {} does not answer", self.address)))
-            }
             Err(error) => Err(Fault::of(&self.address, &error)),
         }
     }

@@ -1,5 +1,6 @@
 //! Logins, TLS, key prefixes, and the servers and settings that are refused.
 
+use std::net::TcpListener;
 use std::path::Path;
 
 use vastfs::error::Error;
@@ -129,7 +130,16 @@ fn tls_works_on_every_topology_and_checks_the_server() {
     assert_works(&watched.url(), &format!("{keys}sentinelPassword = 'hunter2'"));
     assert_refused(&watched.url(), &keys, "refused the login");
     assert_refused(&watched.master.url(), &tls_keys(foreign.path()), "certificate");
+    assert_refused(&watched.master.url().replace("127.0.0.1", "localhost"), &keys, "not valid for name");
+    assert_refused(&watched.master.url(), keys.lines().next().unwrap(), "Redis at");
     assert_works(&Cluster::from(&recipe).url(), &keys);
+}
+
+#[test]
+fn a_server_that_never_finishes_the_tls_handshake_is_given_up() {
+    let (silent, ours) = (TcpListener::bind("127.0.0.1:0").unwrap(), certificates());
+    let keys = tls_keys(ours.path()) + "timeoutSeconds = 1";
+    assert_refused(&format!("rediss://{}", silent.local_addr().unwrap()), &keys, "does not answer");
 }
 
 #[test]
