@@ -15,13 +15,21 @@ use bytes::Bytes;
 
 use super::rows::{LeaseId, SYSTEM, kind};
 use super::{Filer, State};
-use crate::codec::Reader;
 use crate::error::Result;
 use crate::store::{Commit, Key, Outcome, Partition};
 
 /// A gate that was never raised has no row.
 fn stored_level(level: u64) -> Option<Bytes> {
     (level > 0).then(|| Bytes::copy_from_slice(&level.to_be_bytes()))
+}
+
+/// A gate, and its value as it was read.
+type Gate = (Key, Option<Bytes>);
+
+/// `None` for a damaged gate, which so counts as behind every level, and is replaced by whoever meets it.
+fn level_of((_, stored): &Gate) -> Option<u64> {
+    let Some(stored) = stored else { return Some(0) };
+    stored.as_ref().try_into().ok().map(u64::from_be_bytes).filter(|&level| level > 0)
 }
 
 impl Filer {
@@ -75,21 +83,20 @@ impl Filer {
         self.raise(gates, level)
     }
 
-    fn read_gates(&self, keys: Vec<Key>) -> Result<Vec<(Key, u64)>> {
-        let level = |value: Option<Bytes>| value.map_or(Ok(0), |value| Reader::new("a gate", &value).fixed(8));
+    fn read_gates(&self, keys: Vec<Key>) -> Result<Vec<Gate>> {
         let values = self.store.get(&keys)?;
-        keys.into_iter().zip(values).map(|(key, value)| Ok((key, level(value)?))).collect()
+        Ok(keys.into_iter().zip(values).collect())
     }
 
     /// Returns once none of the gates is below `level`.
-    fn raise(&self, mut gates: Vec<(Key, u64)>, level: u64) -> Result<()> {
+    fn raise(&self, mut gates: Vec<Gate>, level: u64) -> Result<()> {
         loop {
-            gates.retain(|(_, found)| *found < level);
+            gates.retain(|gate| level_of(gate) < Some(level));
             if gates.is_empty() {
                 return Ok(());
             }
             let commits = Vec::from_iter(gates.iter().map(|(key, found)| Commit {
-                checks: vec![(key.clone(), stored_level(*found))],
+                checks: vec![(key.clone(), found.clone())],
                 writes: vec![(key.clone(), stored_level(level))],
                 urgent: true,
             }));
@@ -124,6 +131,6 @@ impl Filer {
     }
 }
 
-fn highest(gates: &[(Key, u64)]) -> Option<u64> {
-    gates.iter().map(|(_, level)| *level).max()
+fn highest(gates: &[Gate]) -> Option<u64> {
+    gates.iter().filter_map(level_of).max()
 }

@@ -31,7 +31,7 @@ pub struct Partition {
 pub const FIRST_TRACKED_KIND: u8 = 0xf0;
 
 /// The kind of a *gate*: a row that a run of partitions shares, so that any commit can check one at no cost in round
-/// trips. [`Store::gates`] says how many there are. A commit may write one only by itself, and no call lists them.
+/// trips. [`Store::gates`] says how many there are. A commit may write one only by itself, and they are read by key alone.
 pub const GATE_KIND: u8 = 0xfe;
 
 /// Callers keep every value at or under this size.

@@ -14,15 +14,15 @@ use crate::on_stores;
 use crate::servers::{eventually, redis};
 use crate::volume::{StoreKind, TestVolume, path};
 
-struct Pair {
-    writer: Volume,
-    other: Volume,
-    wire: Wire,
-    volume: TestVolume,
+pub struct Pair {
+    pub writer: Volume,
+    pub other: Volume,
+    pub wire: Wire,
+    pub volume: TestVolume,
 }
 
 impl Pair {
-    fn new(store: StoreKind) -> Self {
+    pub fn new(store: StoreKind) -> Self {
         Self::on(TestVolume::new(store))
     }
 
@@ -137,6 +137,23 @@ fn gates_that_disagree_stop_no_live_process() {
 }
 
 #[test]
+fn a_gate_holds_eight_bytes_and_a_damaged_one_is_replaced() {
+    let volume = TestVolume::new(StoreKind::Sqlite);
+    volume.edit_settings(|text| format!("{text}[sqlite.a]\npath = 'a.db'\nlocation = '/a'\n"));
+    let Pair { writer, other, volume, .. } = &Pair::on(volume);
+    let gate = Key { partition: Partition { store: 1, hash: 0 }, row: vec![0xfe] };
+    for (i, damaged) in [&[0; 8][..], &[0; 9], &[1]].into_iter().enumerate() {
+        let writes = vec![(gate.clone(), Some(damaged.into()))];
+        other.store.commit_one(&Commit { writes, ..Commit::default() }).unwrap();
+        writer.mkdir(&format!("/a/{i}")).unwrap();
+    }
+    other.revoke(writer);
+    let level = other.store.get_one(&gate).unwrap().unwrap();
+    assert!(matches!(level[..], [0, 0, 0, 0, 0, 0, 0, 1..=9]), "{level:?}");
+    volume.run("fsck", &[]);
+}
+
+#[test]
 fn a_process_that_wakes_in_time_keeps_its_lease_and_writes_on() {
     let pair = Pair::new(StoreKind::Cluster);
     let lease = pair.writer.state().lease;
@@ -169,22 +186,6 @@ fn a_lease_that_expires_by_itself_raises_the_gates() {
     under(rule, || pair.writer.rmdir("/big/alice")).0.unwrap();
     let at = history::snapshots(&pair.other).unwrap()[0].time;
     pair.other.read_at(at, |txn| txn.resolve(&path("/big/alice"))).unwrap();
-}
-
-/// Another that returns would not wait for it, since it has acknowledged nothing.
-#[test]
-fn a_process_that_returns_is_not_alone_until_it_has_acknowledged_an_epoch() {
-    let Pair { writer, other, wire, volume: _volume } = Pair::new(StoreKind::Sqlite);
-    let held = writer.state();
-    wire.set_cut(true);
-    other.revoke(&writer);
-    other.close().unwrap();
-    wire.set_cut(false);
-    eventually("it has a new lease", || writer.state().lease != held.lease);
-    assert!(writer.state().others.is_empty() && writer.state().other_writers && !writer.state().alone);
-    drop(held);
-    eventually("it is alone", || writer.state().alone);
-    writer.close().unwrap();
 }
 
 #[test]

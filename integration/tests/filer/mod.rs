@@ -6,6 +6,7 @@ mod content;
 mod faults;
 mod fence;
 mod layout;
+mod leases;
 mod model;
 mod round_trips;
 mod sharing;

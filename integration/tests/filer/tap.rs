@@ -37,7 +37,10 @@ pub fn options() -> Options {
 
 /// Once it is cut, every call of every thread fails, as if the process had died.
 #[derive(Clone, Default)]
-pub struct Wire(Arc<AtomicBool>);
+pub struct Wire {
+    is_cut: Arc<AtomicBool>,
+    is_full: Arc<AtomicBool>,
+}
 
 impl Wire {
     pub fn open(&self, volume: &TestVolume) -> Volume {
@@ -49,7 +52,12 @@ impl Wire {
     }
 
     pub fn set_cut(&self, is_cut: bool) {
-        self.0.store(is_cut, SeqCst);
+        self.is_cut.store(is_cut, SeqCst);
+    }
+
+    /// Fails every commit of every thread, as a full disk does.
+    pub fn set_full(&self, is_full: bool) {
+        self.is_full.store(is_full, SeqCst);
     }
 }
 
@@ -66,7 +74,8 @@ impl Tap {
             rule(*calls - 1, commits)
         });
         match fate {
-            _ if self.wire.0.load(SeqCst) => {}
+            _ if self.wire.is_cut.load(SeqCst) => {}
+            _ if self.wire.is_full.load(SeqCst) && !commits.is_empty() => return Err(Error::Full("no room".into())),
             Fate::Passes => return call(&*self.store),
             Fate::NeverArrives => {}
             Fate::LosesItsAnswer => drop(call(&*self.store)),

@@ -14,7 +14,6 @@ mod roster;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
-use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -32,8 +31,8 @@ pub const MAX_CACHE_AGE: Duration = Duration::from_millis(250);
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const BEAT_EVERY: Duration = Duration::from_secs(2);
 const EXPIRES_AFTER: Duration = Duration::from_secs(15);
-/// Work does not begin under a state that was last confirmed longer ago than this. Beside others, a lease is confirmed
-/// only if its row was written no longer ago than this either, so trust ends well before it can expire.
+/// Work does not begin under a state that was last confirmed longer ago than this. Beside others, the time runs from the
+/// last write of the lease row, as their count does. So what a mount told its kernel has lapsed when the lease expires.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
 const MAX_RETURN_WAIT: Duration = Duration::from_secs(30);
 const MAX_EPOCH_WAIT: Duration = Duration::from_secs(120);
@@ -68,8 +67,9 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn wrote_within(&self, time: Duration) -> bool {
-        self.written_at.is_some_and(|at| uptime() < at + time)
+    /// When it sent its row last, unless that was a beat or more before `now`.
+    fn recent_write(&self, now: Duration) -> Option<Duration> {
+        self.written_at.filter(|&at| now < at + BEAT_EVERY)
     }
 
     fn own_row(&self) -> Result<Option<LeaseRow>> {
@@ -137,8 +137,8 @@ impl Filer {
             if trusted().is_some() || self.refresh(&mut keeper)? {
                 return Ok(self.state());
             }
-            self.beat(&mut keeper, None)?;
             drop(keeper);
+            self.revoke_if_stopping()?;
             std::thread::sleep(POLL_EVERY / 4);
         }
         Err(Error::Io(
@@ -173,11 +173,7 @@ impl Filer {
         let began = Instant::now();
         loop {
             self.keep_lease()?;
-            // The keeper's thread, which would do this, ends first when the volume closes.
-            if self.is_stopping() {
-                let silent = self.lease.keeper.lock().silent_rows();
-                self.revoke_silent(&silent)?;
-            }
+            self.revoke_if_stopping()?;
             let leases = self.leases()?;
             let Some((_, late)) = leases.iter().find(|(_, lease)| lease.acknowledged < epoch) else {
                 return Ok(leases);
@@ -193,31 +189,33 @@ impl Filer {
         }
     }
 
-    /// Silent leases are revoked on another thread, so that a server that does not answer holds up no renewal.
-    pub(super) fn run_keeper(&self) {
-        let (mut renewal_fails, mut revoking_fails) = (false, false);
-        let report = |what: &str, result: Result<()>, was_failing: &mut bool| {
-            if let (Err(error), false) = (&result, std::mem::replace(was_failing, result.is_err())) {
+    /// Silent leases are revoked on another thread, since either job can wait long: revoking for a server that does not
+    /// answer, and renewing for a silent process to hear that this one is back.
+    pub(super) fn run_keeper(self: &Arc<Self>) {
+        let mut has_revoker = false;
+        self.poll("renewing the lease", || {
+            let revoke = |filer: &Arc<Self>| filer.poll("revoking a lease", || filer.revoke_expired());
+            let spawned = if has_revoker { Ok(()) } else { self.spawn("revoker", revoke) };
+            has_revoker = spawned.is_ok();
+            self.keep_lease().and(spawned)
+        });
+    }
+
+    /// Repeats a job until the volume closes, and logs the first of each run of failures.
+    fn poll(&self, what: &str, mut job: impl FnMut() -> Result<()>) {
+        let mut was_failing = false;
+        while self.pause(POLL_EVERY) {
+            let result = job();
+            if let (Err(error), false) = (&result, was_failing) {
                 log::warn!("{what}: {error}");
             }
-        };
-        std::thread::scope(|scope| {
-            let mut revoker: Option<ScopedJoinHandle<'_, Result<()>>> = None;
-            while self.pause(POLL_EVERY) {
-                let ended = revoker.take_if(|thread| thread.is_finished()).and_then(|thread| thread.join().ok());
-                ended.into_iter().for_each(|result| report("revoking a lease", result, &mut revoking_fails));
-                let renewed = self.keep_lease().and_then(|()| {
-                    let silent = self.lease.keeper.lock().silent_rows();
-                    if revoker.is_none() && !silent.is_empty() {
-                        let thread = std::thread::Builder::new().name("revoker".into());
-                        let thread = thread.spawn_scoped(scope, move || self.revoke_silent(&silent));
-                        revoker = Some(thread.map_err(Error::no_thread)?);
-                    }
-                    Ok(())
-                });
-                report("renewing the lease", renewed, &mut renewal_fails);
-            }
-        });
+            was_failing = result.is_err();
+        }
+    }
+
+    /// For a thread that waits for other processes. The revoker's thread ends first when the volume closes.
+    fn revoke_if_stopping(&self) -> Result<()> {
+        if self.is_stopping() { self.revoke_expired() } else { Ok(()) }
     }
 
     pub(super) fn keep_lease(&self) -> Result<()> {
@@ -244,7 +242,7 @@ impl Filer {
             keeper.must_invalidate = !is_flushed || !Arc::ptr_eq(&state, &self.state());
             obeyed = obeyed.filter(|_| !keeper.must_invalidate);
         }
-        refreshed.and_then(|_| self.beat(&mut keeper, obeyed))
+        refreshed.and_then(|_| obeyed.map_or(Ok(()), |epoch| self.acknowledge(&mut keeper, epoch)))
     }
 
     fn new_row(&self, id: LeaseId, acknowledged: u64) -> Bytes {
@@ -252,14 +250,10 @@ impl Filer {
         LeaseRow { id, process, role, writes: self.options.writes, acknowledged, clock: Stamp::now() }.encode().into()
     }
 
-    /// Writes the lease row if there is an epoch to acknowledge, or if others are watching for signs of life.
-    fn beat(&self, keeper: &mut Keeper, obeyed: Option<u64>) -> Result<()> {
+    fn acknowledge(&self, keeper: &mut Keeper, epoch: u64) -> Result<()> {
         // A refresh that failed halfway may have found a lease that the state does not have yet.
-        let state = self.state();
-        let Some(own) = keeper.own_row()?.filter(|own| own.id == state.lease) else { return Ok(()) };
-        let news = obeyed.filter(|&epoch| epoch != own.acknowledged);
-        if news.is_some() || !(state.alone || keeper.wrote_within(BEAT_EVERY)) {
-            self.rewrite_row(keeper, news)?;
+        if keeper.own_row()?.is_some_and(|own| own.id == self.state().lease && own.acknowledged != epoch) {
+            self.rewrite_row(keeper, Some(epoch))?;
         }
         Ok(())
     }
@@ -291,8 +285,8 @@ impl Filer {
         Ok(())
     }
 
-    /// Reads the roster, and joins first if this process is not on it. Returns the [`uptime`] before the read, this
-    /// process's row, the volume, and the other leases.
+    /// Reads the roster, joins first if this process is not on it, and gives others a sign of life if one is due. Returns
+    /// the [`uptime`] before the read, this process's row, the volume, and the other leases.
     fn take_seat(&self, keeper: &mut Keeper, old: &State) -> Result<(Duration, LeaseRow, VolumeRow, Roster)> {
         loop {
             let (began, lease) = (uptime(), keeper.joining.unwrap_or(old.lease));
@@ -307,9 +301,9 @@ impl Filer {
             if let Some(seat) = roster.iter().position(|(id, ..)| *id == lease) {
                 let (_, own, stored) = roster.remove(seat);
                 keeper.stored = Some(stored);
-                // After a long silence, another process may be about to revoke it.
-                let is_safe = roster.is_empty() || keeper.wrote_within(TRUSTED_FOR);
-                if !is_safe && unless_full(self.rewrite_row(keeper, None).map(|is_applied| !is_applied))? {
+                // It comes before any trust, for after a long silence another process may be about to revoke the lease.
+                let is_due = !roster.is_empty() && keeper.recent_write(began).is_none();
+                if is_due && unless_full(self.rewrite_row(keeper, None).map(|is_applied| !is_applied))? {
                     continue;
                 }
                 return Ok((began, own, volume, roster));
@@ -351,7 +345,9 @@ impl Filer {
             self.chores.note_departure();
         }
         self.adopt_state(keeper, State { volume, lease, alone, others, other_writers, cache_age });
-        self.lease.state.write().1 = is_heard.then_some(began);
+        // Beside others there is a recent write, unless the store is too full for any, and so for revoking.
+        let written_at = keeper.recent_write(began).filter(|_| !roster.is_empty());
+        self.lease.state.write().1 = is_heard.then_some(written_at.map_or(began, |at| at.min(began)));
         Ok(is_heard)
     }
 

@@ -43,7 +43,7 @@ pub fn find_seat(roster: &Roster, asked: Option<LeaseId>) -> Result<LeaseId> {
 
 impl Keeper {
     /// The rows that have not changed for too long.
-    pub(super) fn silent_rows(&self) -> Vec<Bytes> {
+    fn silent_rows(&self) -> Vec<Bytes> {
         let silent = self.watched.values().filter(|(_, silent_for)| *silent_for > EXPIRES_AFTER);
         silent.map(|(row, _)| row.clone()).collect()
     }
@@ -64,6 +64,11 @@ impl Filer {
         roster.retain(|(id, ..)| watched.contains_key(id));
         keeper.watched = watched;
         Ok(())
+    }
+
+    pub(super) fn revoke_expired(&self) -> Result<()> {
+        let silent = self.lease.keeper.lock().silent_rows();
+        self.revoke_silent(&silent)
     }
 
     /// Revokes the leases with these rows, if they are still the same. Their processes may be only paused, so the gates

@@ -18,6 +18,7 @@
 //! | `ORPHAN` | the inode's | local number | nothing: the file has no name, or a tail to trim |
 //! | `LOCKS` | the inode's | local number | the locks on the file |
 //! | `UNSETTLED` | the directory's | local number | nothing; or 8 random bytes, to add up the whole subtree |
+//! | [`GATE_KIND`](crate::store::GATE_KIND) | see [`Store::gates`](crate::store::Store::gates) | | a level; see `fence` |
 //!
 //! The first five kinds are *versioned*: their value begins with the stamp of the commit that wrote it.
 #![deny(clippy::indexing_slicing)]
