@@ -173,6 +173,9 @@ impl Volume {
         if self.options.applies_settings {
             self.adopt_layout(locations, adopts)?;
         }
+        if self.options.maintains {
+            self.store.warm();
+        }
         self.start_chores()?;
         history::start(self)?;
         compact::start(self)

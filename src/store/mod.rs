@@ -187,6 +187,9 @@ pub trait Store: Send + Sync {
 
     fn traits(&self) -> Traits;
 
+    /// Tells it that reads of any row are to come, for a long time. It does not wait.
+    fn warm(&self) {}
+
     /// Into how many equal runs the partitions fall, each with a gate. A store's only gate is in partition 0. If it has
     /// more, each is in every partition of its run, and a commit must check it in each partition that it touches. The
     /// store may then pass over all of those checks but one.

@@ -76,6 +76,10 @@ impl Store for Router {
         self.0.iter().try_for_each(|store| store.tidy(erase))
     }
 
+    fn warm(&self) {
+        self.0.iter().for_each(|store| store.warm());
+    }
+
     fn stored_bytes(&self) -> Result<Option<u64>> {
         self.0.iter().map(|store| store.stored_bytes()).sum()
     }

@@ -25,7 +25,7 @@ pub struct Database {
     pub path: PathBuf,
     /// With no symbolic link in it, as SQLite has it.
     real_path: PathBuf,
-    warming: Warming,
+    pub warming: Warming,
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
     /// Or the failure of a sync, which stays for good: the kernel has dropped the pages that it could not write.

@@ -153,6 +153,10 @@ impl Store for Sqlite {
         }
     }
 
+    fn warm(&self) {
+        self.database.warming.begin();
+    }
+
     fn stored_bytes(&self) -> Result<Option<u64>> {
         let query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
         self.database.read(1, |db| db.query_row(query, [], |row| row.get::<_, i64>(0))).map(|bytes| Some(bytes as u64))

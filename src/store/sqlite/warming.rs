@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use rustix::fs::{Advice, fadvise, sendfile};
 
-/// A read that takes this long has probably waited for the disk. Warming begins when such reads add up to the second.
+/// A read that takes this long has probably waited for the disk. Unless it was asked for earlier, warming begins when
+/// such reads add up to the second.
 const SLOW: Duration = Duration::from_micros(40);
 const BEGINS_AFTER_MICROS: u64 = 10_000;
 /// The kernel reads ahead by little for each descriptor, so several, in parts of their own, keep the disk busy.
@@ -47,8 +48,13 @@ impl Warming {
         let micros = took.as_micros() as u64;
         let before = self.waited_micros.fetch_add(micros, Relaxed);
         if (before..before + micros).contains(&BEGINS_AFTER_MICROS) {
-            let _ = self.wake.send(());
+            self.begin();
         }
+    }
+
+    /// Only the first call does anything.
+    pub fn begin(&self) {
+        let _ = self.wake.send(());
     }
 }
 
