@@ -8,7 +8,8 @@
 //!      └─ admin ─┘         └─ packs ── directory | object storage
 //! ```
 //!
-//! `settings` lies between the filer and the two below it. Any layer may use `codec`, `error`, `reserve` and `table`.
+//! `settings` lies between the filer and the two below it. Any layer may use `codec`, `error`, `polling`, `reserve` and
+//! `table`.
 //!
 //! The library serves the `vastfs` binary and its tests, and is not a stable interface.
 
@@ -19,6 +20,7 @@ pub mod error;
 pub mod filer;
 pub mod fuse;
 pub mod packs;
+mod polling;
 mod reserve;
 pub mod s3;
 pub mod settings;

@@ -72,7 +72,7 @@ impl DataRoot for Directory {
 
     fn read(&self, pack: PackId, offset: u64, len: usize) -> Result<Bytes> {
         let file = self.file(pack)?;
-        let mut bytes = self.misses.read_soon(pack, &file, offset, len);
+        let mut bytes = self.misses.read_small(pack, &file, offset, len);
         bytes.reserve_exact(len - bytes.len());
         while bytes.len() < len {
             let at = offset + bytes.len() as u64;

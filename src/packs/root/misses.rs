@@ -1,27 +1,23 @@
 //! Small reads that miss the page cache.
 //!
-//! A fast disk answers sooner than a core can go to sleep and wake, so the reader polls for a moment first. And once a
-//! region of a pack has cost several misses, reading all of it is cheaper than waiting for more. Reads that are spread over
-//! more regions than the table holds never add up.
+//! The reader polls for one before it sleeps. And once a region of a pack has cost several, reading all of it is cheaper than
+//! waiting for more. Reads that are spread over more regions than the table holds never add up.
 
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::num::NonZeroU64;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::fs::Advice;
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::packs::PackId;
+use crate::polling::{Awaited, Wait};
 
 const REGION_BYTES: u64 = 1 << 20;
 const REGIONS: usize = 1024;
 const MISSES_PER_REGION: u32 = 8;
 const SMALL_BYTES: usize = 256 << 10;
-const POLLED_BYTES: usize = 16 << 10;
-/// About what sleeping and waking would cost.
-const POLL_FOR: Duration = Duration::from_micros(30);
 
 /// A region's number, and its misses so far.
 pub struct Misses(Mutex<Vec<(u64, u32)>>);
@@ -31,18 +27,20 @@ impl Misses {
         Self(Mutex::new(vec![(0, 0); REGIONS]))
     }
 
-    /// As much of a small range as can be had without sleeping. Any error is left to the read of the rest.
-    pub fn read_soon(&self, pack: PackId, file: &File, offset: u64, len: usize) -> Vec<u8> {
+    /// The start of a range, or mostly all of it if it is small. Any error is left to the read of the rest.
+    pub fn read_small(&self, pack: PackId, file: &File, offset: u64, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; if len <= SMALL_BYTES { len } else { 0 }];
+        let mut attempt = |flags| preadv2(file, &mut [IoSliceMut::new(&mut bytes)], offset, flags);
         // A miss also starts the disk on it.
-        let mut attempt = || preadv2(file, &mut [IoSliceMut::new(&mut bytes)], offset, ReadWriteFlags::NOWAIT);
-        let mut read = attempt();
+        let mut read = attempt(ReadWriteFlags::NOWAIT);
         if read == Err(Errno::AGAIN) {
-            let began = Instant::now();
             self.note_miss(pack, file, offset);
-            while read == Err(Errno::AGAIN) && len <= POLLED_BYTES && began.elapsed() < POLL_FOR {
-                read = attempt();
-            }
+            let wait = Wait::begin(Awaited::Disk);
+            wait.poll(|| {
+                read = attempt(ReadWriteFlags::NOWAIT);
+                read != Err(Errno::AGAIN)
+            });
+            read = read.or_else(|_| attempt(ReadWriteFlags::empty()));
         }
         bytes.truncate(read.unwrap_or(0));
         bytes
