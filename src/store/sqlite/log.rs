@@ -19,8 +19,6 @@ use crate::error::{At, Error, Result};
 
 /// A changed row weighs this, beside its value. It stands for memory, and for a page to merge.
 const ROW_WEIGHT: u64 = 512;
-/// A value that has been replaced costs neither, so the file may be this many times as long as the weight.
-const FILE_BYTES_PER_WEIGHT: u64 = 4;
 
 /// How far a process has read.
 #[derive(Clone, Copy, Default)]
@@ -224,11 +222,10 @@ impl Log {
         Ok(value)
     }
 
-    /// Of the segment that takes commits.
-    pub fn weight(&self) -> u64 {
+    /// Of the segment that takes commits: the weight of its live rows, and its length.
+    pub fn weight_and_bytes(&self) -> (u64, u64) {
         let state = self.state.read();
-        let held = state.view.newer_bytes + ROW_WEIGHT * state.view.newer.len() as u64;
-        held.max(state.head.end.offset / FILE_BYTES_PER_WEIGHT)
+        (state.view.newer_bytes + ROW_WEIGHT * state.view.newer.len() as u64, state.head.end.offset)
     }
 
     /// Takes room on the disk for the next commits, whichever file they go to.
@@ -321,13 +318,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replaced_value_weighs_only_as_part_of_the_file() {
+    fn a_replaced_value_weighs_nothing_but_stays_in_the_file() {
         let folder = tempfile::tempdir().unwrap();
         let log = Log::open(Arc::new(Database::open(&folder.path().join("meta.db")).unwrap())).unwrap();
         let weight_after = |len: Option<usize>| {
             log.append(|_| Ok(((), vec![("key".into(), len.map(|len| vec![0; len].into()))]))).unwrap();
-            log.weight() >> 10
+            <[u64; 2]>::from(log.weight_and_bytes()).map(|bytes| bytes >> 10)
         };
-        assert_eq!([Some(64 << 10), Some(64 << 10), None].map(weight_after), [64, 64, 32]);
+        assert_eq!([Some(64 << 10), Some(64 << 10), None].map(weight_after), [[64, 64], [64, 128], [0, 128]]);
     }
 }

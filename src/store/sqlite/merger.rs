@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 const MERGE_AFTER: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-/// A merge begins at this weight, and writers wait for it at twice that.
+/// A merge begins at this weight. Writers wait for it at twice that, in weight or in the bytes of the file.
 const MAX_WEIGHT: u64 = 32 << 20;
 /// On a disk with little room it begins sooner, so that what was acknowledged always fits in the tables.
 const MIN_WEIGHT: u64 = 256 << 10;
@@ -51,18 +51,25 @@ impl Merger {
         self.due_at_weight.store(fitting.clamp(MIN_WEIGHT, MAX_WEIGHT), Relaxed);
     }
 
-    fn is_heavy(&self, times: u64) -> bool {
-        self.log.weight() >= times * self.due_at_weight.load(Relaxed)
+    /// Values that have been replaced cost no memory and no merging, so the file may get close to its limit first.
+    fn is_due(&self) -> bool {
+        let ((weight, bytes), due) = (self.log.weight_and_bytes(), self.due_at_weight.load(Relaxed));
+        weight >= due || bytes >= 2 * due - due / 4
+    }
+
+    fn is_overdue(&self) -> bool {
+        let (weight, bytes) = self.log.weight_and_bytes();
+        weight.max(bytes) >= 2 * self.due_at_weight.load(Relaxed)
     }
 
     /// Holds a writer back while the log is too far ahead of the tables.
     pub fn keep_pace(&self) -> Result<()> {
-        if !self.is_heavy(2) {
+        if !self.is_overdue() {
             return Ok(());
         }
         let mut merging = self.merging.lock();
         match &*merging {
-            _ if !self.is_heavy(2) => Ok(()),
+            _ if !self.is_overdue() => Ok(()),
             Some((error, at)) if at.elapsed() < RETRY_AFTER => Err(error.clone()),
             _ => self.merge_and_checkpoint(&mut merging),
         }
@@ -70,7 +77,7 @@ impl Merger {
 
     pub fn note_commit(&self) {
         let mut schedule = self.schedule.lock();
-        if schedule.waiting_since.is_none() || self.is_heavy(1) {
+        if schedule.waiting_since.is_none() || self.is_due() {
             schedule.waiting_since.get_or_insert_with(Instant::now);
             self.rescheduled.notify_one();
         }
@@ -121,7 +128,7 @@ impl Merger {
         while !schedule.is_stopping {
             match schedule.waiting_since {
                 None => self.rescheduled.wait(&mut schedule),
-                Some(since) if since.elapsed() < MERGE_AFTER && !self.is_heavy(1) => {
+                Some(since) if since.elapsed() < MERGE_AFTER && !self.is_due() => {
                     self.rescheduled.wait_until(&mut schedule, since + MERGE_AFTER);
                 }
                 Some(since) => {
