@@ -3,6 +3,7 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -15,7 +16,9 @@ use crate::error::{At, Error, Result};
 /// How long to wait for another process's write lock: this many naps, which come to about a minute.
 const BUSY_NAPS: i32 = 60_000;
 const WRITER_CACHE_KIB: u32 = 8 << 10;
-const READER_CACHE_KIB: u32 = 2 << 10;
+/// Each thread that reads at once needs a connection, so only the first few get the larger cache.
+const READER_CACHE_KIB: [u32; 2] = [2 << 10, 512];
+const FIRST_READERS: usize = 4;
 /// The WAL file is reused up to this size, because overwriting it is much cheaper to sync than growing it.
 const KEPT_WAL_BYTES: i64 = 96 << 20;
 /// Pages given back in one transaction, so that writers never wait long.
@@ -27,6 +30,7 @@ pub struct Database {
     real_path: PathBuf,
     pub warming: Warming,
     readers: Mutex<Vec<Connection>>,
+    readers_opened: AtomicUsize,
     writer: Mutex<Connection>,
     /// Or the failure of a sync, which stays for good: the kernel has dropped the pages that it could not write.
     wal: Mutex<Result<File>>,
@@ -47,7 +51,15 @@ impl Database {
         let wal = with_suffix(&real_path, "-wal");
         let wal = Mutex::new(Ok(File::open(&wal).at(&wal)?));
         let (readers, warming) = (Mutex::default(), Warming::new(real_path.clone()));
-        Ok(Self { path: path.into(), real_path, warming, readers, writer: Mutex::new(writer), wal })
+        Ok(Self {
+            path: path.into(),
+            real_path,
+            warming,
+            readers,
+            readers_opened: 0.into(),
+            writer: Mutex::new(writer),
+            wal,
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -59,10 +71,15 @@ impl Database {
         with_suffix(&self.real_path, suffix)
     }
 
+    fn open_reader(&self) -> rusqlite::Result<Connection> {
+        let is_further = self.readers_opened.fetch_add(1, Relaxed) >= FIRST_READERS;
+        connect(&self.real_path, READER_CACHE_KIB[usize::from(is_further)])
+    }
+
     /// Runs about so many `statements` on one snapshot.
     pub fn read<T>(&self, statements: usize, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let (spare, began) = (self.readers.lock().pop(), Instant::now());
-        let result = spare.map_or_else(|| connect(&self.real_path, READER_CACHE_KIB), Ok).and_then(|db| {
+        let result = spare.map_or_else(|| self.open_reader(), Ok).and_then(|db| {
             let result = if statements > 1 { within(&db, "BEGIN", work) } else { work(&db) };
             self.readers.lock().push(db);
             result
