@@ -1,11 +1,8 @@
 //! POSIX ACLs. The kernel enforces them; the filer keeps them in step with the mode, and hands them down to new inodes.
 
-use super::rows::acl::Acl;
+use super::rows::acl::{ACCESS_ACL, Acl, DEFAULT_ACL};
 use super::{Node, Txn};
 use crate::error::Result;
-
-pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
-pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
 
 impl Txn<'_> {
     /// Applies the parent's default ACL to a new inode. False if there is none.

@@ -44,7 +44,6 @@ use crate::error::Result;
 use crate::packs::Packs;
 use crate::settings::Settings;
 use crate::store::{Key, Partition, Range, Store};
-pub use acl::{ACCESS_ACL, DEFAULT_ACL};
 pub use attributes::Changes;
 pub use cache::Ticket;
 pub use claim::Claim;

@@ -1,7 +1,6 @@
 //! Extended attributes. All names are in the inode, and so are short values; a long value has a row of its own.
 
-use super::acl;
-use super::rows::acl::Acl;
+use super::rows::acl::{ACCESS_ACL, Acl, DEFAULT_ACL};
 use super::rows::{Ino, Xattr, kind};
 use super::{Node, Txn};
 use crate::error::{Error, Result};
@@ -51,14 +50,14 @@ impl Txn<'_> {
         }
         let before = self.node(ino)?;
         let mut node = before.clone();
-        let is_acl = [acl::ACCESS_ACL, acl::DEFAULT_ACL].contains(&name);
+        let is_acl = [ACCESS_ACL, DEFAULT_ACL].contains(&name);
         match (mode, node.has_xattr(name)) {
             (XattrMode::Create, true) => return Err(Error::Exists),
             (XattrMode::Replace, false) if !is_acl => return Err(Error::NoAttribute),
             _ => {}
         }
         match value.filter(|_| is_acl).map(Acl::parse).transpose()? {
-            Some(acl) if name == acl::ACCESS_ACL => {
+            Some(acl) if name == ACCESS_ACL => {
                 node.inode.mode = node.inode.mode & !0o777 | acl.mode();
                 self.store_xattr(&mut node, name, acl.extended())?;
             }

@@ -6,7 +6,8 @@ use fuser::{Mode, XattrFlags};
 use super::Mount;
 use super::call::Call;
 use crate::error::{Error, Result};
-use crate::filer::{ACCESS_ACL, Changes, DEFAULT_ACL, XattrMode};
+use crate::filer::rows::acl::{ACCESS_ACL, DEFAULT_ACL};
+use crate::filer::{Changes, XattrMode};
 
 const TRUSTED: &[u8] = b"trusted.";
 

@@ -2,6 +2,9 @@
 
 use crate::error::{Error, Result};
 
+pub const ACCESS_ACL: &[u8] = b"system.posix_acl_access";
+pub const DEFAULT_ACL: &[u8] = b"system.posix_acl_default";
+
 const VERSION: [u8; 4] = 2u32.to_le_bytes();
 const OWNER: u8 = 0x01;
 const GROUP: u8 = 0x04;

@@ -7,8 +7,8 @@ use std::io::Write;
 
 use super::{Parsed, acl, decimal, excerpt, split_at_byte};
 use crate::admin::transfer::member::{Content, Member, Xattrs};
+use crate::filer::rows::acl::{ACCESS_ACL, DEFAULT_ACL};
 use crate::filer::rows::{Quota, Timestamp};
-use crate::filer::{ACCESS_ACL, DEFAULT_ACL};
 
 const XATTR: &[u8] = b"SCHILY.xattr.";
 const ACLS: [(&[u8], &[u8]); 2] = [(b"SCHILY.acl.access", ACCESS_ACL), (b"SCHILY.acl.default", DEFAULT_ACL)];

@@ -5,8 +5,9 @@
 
 use crate::admin::transfer::member::{Content, Member};
 use crate::error::{Error, Result};
+use crate::filer::rows::acl::{ACCESS_ACL, DEFAULT_ACL};
 use crate::filer::rows::{Body, Directory, Extent, File, Ino, Kind, Placement, Timestamp, kind};
-use crate::filer::{ACCESS_ACL, Changes, DEFAULT_ACL, New, Node, Txn, XattrMode};
+use crate::filer::{Changes, New, Node, Txn, XattrMode};
 use crate::settings::{VolumePath, show};
 
 /// A member under its full path, with its content in a pack.
